@@ -1,0 +1,1 @@
+"""Measure how much a language model really learns in context."""

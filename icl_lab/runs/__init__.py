@@ -1,0 +1,1 @@
+"""Run identity, the parquet store, resume, status and ranks."""

@@ -1,0 +1,11 @@
+"""Named random streams, the only source of randomness in a run."""
+
+import hashlib
+
+import numpy as np
+
+
+def stream(seed: int, purpose: str, *ids: int | str) -> np.random.Generator:
+    """A generator that depends on its arguments alone: not on order, process or PYTHONHASHSEED."""
+    name = "/".join(str(part) for part in (seed, purpose, *ids))
+    return np.random.default_rng(int.from_bytes(hashlib.sha256(name.encode()).digest()[:16]))
