@@ -1,0 +1,1 @@
+"""Model loading, scoring and generation: token ids in, numbers out."""

@@ -1,0 +1,47 @@
+"""What differs between a CPU and a GPU."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Settings that change the speed, and the scores only by rounding."""
+
+    budget: int  # tokens in a batch
+    tile: int  # queries in one masked attention call
+    causal_from: int  # unbranched runs of this many tokens use the causal kernel, which needs no mask
+    ahead: int  # batches started before the oldest one's scores are awaited
+
+
+CPU = Tuning(budget=1024, tile=64, causal_from=2048, ahead=0)
+GPU = Tuning(budget=8192, tile=512, causal_from=128, ahead=1)
+
+
+def tuning_for(device_type: str) -> Tuning:
+    return CPU if device_type == "cpu" else GPU
+
+
+def to_device(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy without waiting for the work already queued on a GPU."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def to_host(tensor: torch.Tensor) -> Callable[[], np.ndarray]:
+    """Start a copy to the host. The function returned waits for it, but not for work queued later."""
+    if tensor.device.type != "cuda":
+        return tensor.cpu().numpy
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor, non_blocking=True)
+    copied = torch.cuda.current_stream(tensor.device).record_event()
+
+    def wait() -> np.ndarray:
+        copied.synchronize()
+        return copy.numpy()
+
+    return wait

@@ -1,0 +1,46 @@
+"""Greedy generation."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+import numpy as np
+import torch
+from transformers import GenerationConfig, PreTrainedModel
+
+from icl_lab.engine.models import evaluating
+from icl_lab.engine.packed import can_pack
+from icl_lab.engine.plain import forget_length
+
+
+def generate(
+    model: PreTrainedModel, prompts: Sequence[np.ndarray], max_new_tokens: int, pad_id: int
+) -> list[list[int]]:
+    """The likeliest next token again and again, for each prompt, up to but without an end-of-text token."""
+    if not prompts or max_new_tokens == 0:
+        return [[] for _ in prompts]
+    # Padding is proved harmless only where packing is; it would reach a recurrent state, for one.
+    groups = [prompts] if can_pack(model) else [[prompt] for prompt in prompts]
+    shipped = model.generation_config
+    eos = [] if shipped.eos_token_id is None else np.ravel(shipped.eos_token_id).tolist()
+    # Swapped, not passed: transformers fills whatever a passed config leaves unset from the model's own.
+    model.generation_config = GenerationConfig(
+        max_new_tokens=max_new_tokens, do_sample=False, eos_token_id=eos or None, pad_token_id=pad_id
+    )
+    try:
+        with evaluating(model):
+            rows = [row for group in groups for row in _continue(model, group, pad_id)]
+    finally:
+        model.generation_config = shipped
+    return [list(takewhile(lambda token: token not in eos, row)) for row in rows]
+
+
+def _continue(model: PreTrainedModel, prompts: Sequence[np.ndarray], pad_id: int) -> list[list[int]]:
+    width = max(map(len, prompts))
+    ids = torch.full((len(prompts), width), pad_id)
+    mask = torch.zeros_like(ids)
+    for row, prompt in enumerate(prompts):
+        ids[row, -len(prompt) :] = torch.tensor(prompt)
+        mask[row, -len(prompt) :] = 1
+    forget_length(model)
+    output = model.generate(input_ids=ids.to(model.device), attention_mask=mask.to(model.device))
+    return output[:, width:].tolist()

@@ -1,0 +1,59 @@
+"""What the engine needs from a transformers model, whatever its architecture."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+# Rows of the output embedding held in float32 at once.
+VOCABULARY_CHUNK = 16384
+
+
+@contextmanager
+def evaluating(model: PreTrainedModel) -> Iterator[None]:
+    """Inside there is no dropout and no gradient, and logits are computed in float32."""
+    training = [module for module in model.modules() if module.training]
+    hook = None
+    head = model.get_output_embeddings()
+    if type(head) is nn.Linear and head.weight.dtype != torch.float32 and not head.weight.is_meta:
+        hook = head.register_forward_hook(_float32_logits, prepend=True)
+    try:
+        for module in training:
+            module.training = False
+        # Not inference mode: a buffer that the model updates under it could never again join a gradient.
+        with torch.no_grad():
+            yield
+    finally:
+        for module in training:
+            module.training = True
+        if hook is not None:
+            hook.remove()
+
+
+def _float32_logits(head: nn.Linear, inputs: tuple[Tensor], _: Tensor) -> Tensor:
+    """Near 16, bfloat16 logits are 0.125 apart. Casting them afterwards would keep the ties that makes."""
+    hidden = inputs[0].to(head.weight.device, torch.float32)
+    logits = torch.cat([hidden @ rows.float().T for rows in head.weight.split(VOCABULARY_CHUNK)], dim=-1)
+    return logits if head.bias is None else logits + head.bias
+
+
+def decode(model: PreTrainedModel, hidden: Tensor) -> Tensor:
+    """Logits from normalized hidden states, for the architectures that `packed.ARCHITECTURES` lists."""
+    logits = model.get_output_embeddings()(hidden).float()
+    if cap := getattr(model.config, "final_logit_softcapping", None):
+        logits = torch.tanh(logits / cap) * cap
+    return logits
+
+
+def blocks(model: PreTrainedModel) -> nn.ModuleList:
+    """The transformer blocks, first to last."""
+    base = model.base_model
+    return (base.h if hasattr(base, "h") else base.layers)[: model.config.num_hidden_layers]
+
+
+def rope_depends_on_length(model: PreTrainedModel) -> bool:
+    """Whether the rotary frequencies change with the longest sequence in a forward pass."""
+    kinds = (str(getattr(module, "rope_type", "")) for module in model.modules())
+    return any("dynamic" in kind or "longrope" in kind for kind in kinds)

@@ -1,0 +1,110 @@
+"""The fast path: a whole batch in one forward pass, with no padding and no token computed twice."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from icl_lab.engine.attention import KeysAndValues, TreePass, tree_attention
+from icl_lab.engine.devices import Tuning, to_device
+from icl_lab.engine.models import blocks, decode, rope_depends_on_length
+from icl_lab.engine.requests import Request
+from icl_lab.engine.tree import build_tree, chain
+
+# The tests prove each of these against plain forward passes. In each, tokens meet only in the attention
+# interface, whose arguments carry any window or soft cap, and positions come only from `position_ids`.
+ARCHITECTURES = frozenset(
+    {
+        "Gemma2ForCausalLM",
+        "GPT2LMHeadModel",
+        "GPTJForCausalLM",
+        "LlamaForCausalLM",
+        "OlmoForCausalLM",
+        "Qwen2ForCausalLM",
+    }
+)
+
+# Answer positions whose logits exist at once.
+LOGIT_ROWS = 256
+
+
+def can_pack(model: PreTrainedModel) -> bool:
+    return (
+        type(model).__name__ in ARCHITECTURES
+        and type(model).__module__.startswith("transformers.models.")  # not a namesake from the hub
+        and getattr(model.config, "is_causal", True)
+        and not getattr(model.config, "use_bidirectional_attention", False)
+        and not rope_depends_on_length(model)
+    )
+
+
+class PackedScorer:
+    """Scores batches, and keeps the keys and values of the latest prefix for the next one."""
+
+    def __init__(self, model: PreTrainedModel, tuning: Tuning) -> None:
+        self.model = model
+        self.tuning = tuning
+        self.prefix_tokens = np.empty(0, dtype=np.int32)
+        self.prefix: KeysAndValues = {}
+
+    def token_logprobs(self, requests: Sequence[Request], kept: int) -> Tensor:
+        """The log-probability of each token of each choice of each request, in that order."""
+        if kept:
+            self._keep(requests[0].prompt[:kept])
+        tree, reads = build_tree(requests, kept)
+        rows, row_of_read = np.unique(reads.nodes - kept, return_inverse=True)
+        hidden = self._hidden_states(TreePass(tree, self.tuning, self.prefix), rows)
+        return _logprobs(self.model, hidden, row_of_read, reads.targets)
+
+    def _keep(self, tokens: np.ndarray) -> None:
+        """A prefix always gets a pass of its own, so its numbers don't depend on which batch came first."""
+        if np.array_equal(tokens, self.prefix_tokens):
+            return
+        self.prefix, self.prefix_tokens = {}, tokens[:0]
+        self._hidden_states(TreePass(chain(tokens), self.tuning, {}, record=self.prefix), np.array([0]))
+        self.prefix_tokens = tokens
+
+    def _hidden_states(self, tree_pass: TreePass, rows: np.ndarray) -> Tensor:
+        """[rows, width]: the final hidden states at these rows of the pass."""
+        model, tree = self.model, tree_pass.tree
+        read = to_device(rows, model.device)
+        with tree_attention(model), _only_at(blocks(model)[-1].mlp, read):
+            output = model.base_model(
+                input_ids=to_device(tree.tokens[None, tree.kept :], model.device),
+                position_ids=to_device(tree.positions[None, tree.kept :], model.device),
+                use_cache=False,
+                tree_pass=tree_pass,
+            )
+        hidden = output[0]
+        return hidden[0, read.to(hidden.device)]
+
+
+@contextmanager
+def _only_at(mlp: nn.Module, rows: Tensor) -> Iterator[None]:
+    """Compute a position-wise module at these rows and give zeros elsewhere: right for the last layer only."""
+    shapes = []
+
+    def select(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        shapes.append(inputs[0].shape)
+        return inputs[0][:, rows.to(inputs[0].device)]
+
+    def scatter(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        return output.new_zeros(shapes.pop()).index_copy_(1, rows.to(output.device), output)
+
+    with mlp.register_forward_pre_hook(select), mlp.register_forward_hook(scatter, prepend=True):
+        yield
+
+
+def _logprobs(model: PreTrainedModel, hidden: Tensor, rows: np.ndarray, targets: np.ndarray) -> Tensor:
+    """[reads]: the log-probability of `targets[i]` after `hidden[rows[i]]`."""
+    pieces, order = [], []
+    for start in range(0, len(hidden), LOGIT_ROWS):
+        logprobs = decode(model, hidden[start : start + LOGIT_ROWS]).log_softmax(dim=-1)
+        reads = np.flatnonzero((start <= rows) & (rows < start + LOGIT_ROWS))
+        row, target = to_device(np.stack([rows[reads] - start, targets[reads]]), logprobs.device)
+        pieces.append(logprobs[row, target])
+        order.append(reads)
+    return torch.cat(pieces)[to_device(np.argsort(np.concatenate(order)), pieces[0].device)]

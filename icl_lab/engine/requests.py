@@ -1,0 +1,18 @@
+"""What the engine is asked to score."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt: np.ndarray  # [length] int32 token ids
+    choices: tuple[tuple[int, ...], ...]  # the token ids of each continuation
+
+    def __post_init__(self) -> None:
+        if len(self.prompt) == 0 or not self.choices or not all(self.choices):
+            raise ValueError(
+                "A request needs a prompt and choices of at least one token each, "
+                f"got a prompt of {len(self.prompt)} tokens and the choices {self.choices}."
+            )

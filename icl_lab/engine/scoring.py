@@ -1,0 +1,82 @@
+"""The log-probability of each choice after its prompt."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+from transformers import PreTrainedModel
+
+from icl_lab.engine import plain
+from icl_lab.engine.batching import Batch
+from icl_lab.engine.devices import to_host, tuning_for
+from icl_lab.engine.models import evaluating
+from icl_lab.engine.packed import PackedScorer, can_pack
+from icl_lab.engine.requests import Request
+from icl_lab.errors import UserError
+
+
+def score(
+    model: PreTrainedModel, requests: Sequence[Request], batches: Iterable[Batch]
+) -> Iterator[tuple[Batch, list[np.ndarray]]]:
+    """Yield each batch with, for each of its items, the float32 summed log-probability of each choice.
+
+    A batch's numbers don't depend on which other batches are scored. The model is changed only while a
+    batch is being computed, never while the caller has control.
+    """
+    tuning = tuning_for(model.device.type)
+    packed = PackedScorer(model, tuning) if can_pack(model) else None
+    started: deque[tuple[Batch, list[Request], Callable[[], np.ndarray]]] = deque()
+
+    def finish() -> tuple[Batch, list[np.ndarray]]:
+        batch, members, wait = started.popleft()
+        return batch, _sum_by_choice(model, members, wait())
+
+    for batch in batches:
+        members = [requests[item] for item in batch.items]
+        _check_vocabulary(model, members)
+        with evaluating(model):
+            if packed:
+                logprobs = packed.token_logprobs(members, batch.prefix)
+            else:
+                logprobs = plain.token_logprobs(model, members)
+        started.append((batch, members, to_host(logprobs)))
+        if len(started) > tuning.ahead:
+            yield finish()
+    while started:
+        yield finish()
+
+
+def score_plain(model: PreTrainedModel, request: Request) -> np.ndarray:
+    """The reference for `score`: one ordinary forward pass for each choice, with logits everywhere."""
+    scores = []
+    with evaluating(model):
+        for choice in request.choices:
+            tokens = [*request.prompt.tolist(), *choice[:-1]]
+            logprobs = plain.last_logits(model, tokens, len(tokens))[-len(choice) :].log_softmax(dim=-1)
+            scores.append(sum(logprobs[step, token].item() for step, token in enumerate(choice)))
+    return np.array(scores, dtype=np.float32)
+
+
+def _check_vocabulary(model: PreTrainedModel, requests: Sequence[Request]) -> None:
+    """On a GPU an id out of range is a device-side assertion, which names no cause."""
+    size = len(model.get_input_embeddings().weight)
+    largest = max(max(int(request.prompt.max()), *map(max, request.choices)) for request in requests)
+    if largest >= size:
+        raise UserError(
+            f"Token id {largest} is outside the model's vocabulary of {size}. "
+            "Use the tokenizer that the model was trained with."
+        )
+
+
+def _sum_by_choice(
+    model: PreTrainedModel, requests: Sequence[Request], logprobs: np.ndarray
+) -> list[np.ndarray]:
+    if not np.isfinite(logprobs).all():
+        dtype = str(model.dtype).removeprefix("torch.")
+        raise UserError(
+            f"The model gave a score that is not finite in {dtype}. "
+            "float16 can overflow: use bfloat16 or float32. Otherwise the weights are damaged."
+        )
+    lengths = [len(choice) for request in requests for choice in request.choices]
+    sums = np.add.reduceat(logprobs.astype(np.float64), np.cumsum([0, *lengths[:-1]])).astype(np.float32)
+    return np.split(sums, np.cumsum([len(request.choices) for request in requests[:-1]], dtype=int))

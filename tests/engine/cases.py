@@ -1,0 +1,41 @@
+"""Requests with every kind of overlap, and a short way to score them."""
+
+import numpy as np
+
+from icl_lab.engine.batching import plan_batches
+from icl_lab.engine.requests import Request
+from icl_lab.engine.scoring import score
+
+
+def request(prompt, *choices):
+    return Request(np.array(prompt, dtype=np.int32), tuple(tuple(choice) for choice in choices))
+
+
+def mixed_requests():
+    rng = np.random.default_rng(0)
+
+    def draw(length):
+        return rng.integers(3, 128, length).tolist()
+
+    shots, other_shots, short = draw(70), draw(66), draw(12)
+    return [
+        request(shots + draw(5), [4], [5]),
+        request(draw(90), draw(12), draw(1), draw(7)),
+        request(shots + draw(20), [9, 4, 7], [9, 5, 7], [9]),
+        request(short, [4], [4], [4, 5]),  # a repeated choice, and one that starts another
+        request(short, [6, 7]),  # a repeated prompt
+        request([*short, 6, 7, 8], [4], [5]),  # a prompt that continues another along its choice
+        request(short[:2] + draw(40), [4], [5, 6]),
+        request([7], [8], draw(3)),
+        request(shots, [4], draw(4)),  # nothing but the shared prefix
+        request(shots + draw(80), [4], [5]),
+        request(other_shots + draw(30), [4], [5]),
+        request(other_shots + draw(25), [4, 6], [5]),
+    ]
+
+
+def score_all(model, requests, budget):
+    found = {}
+    for batch, scores in score(model, requests, plan_batches(requests, budget)):
+        found.update(zip(batch.items, scores, strict=True))
+    return [found[item] for item in range(len(requests))]

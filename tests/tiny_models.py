@@ -1,0 +1,52 @@
+"""Tiny random models, with weights large enough that a wrong mask, position, window or cap shows."""
+
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+
+ARCHITECTURES = ("llama", "qwen2", "olmo", "gemma2", "gpt2", "gptj")
+WINDOW = 8
+
+_LLAMA_LIKE = {"intermediate_size": 48, "num_key_value_heads": 2}
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "llama": _LLAMA_LIKE,
+    "qwen2": {**_LLAMA_LIKE, "use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1},
+    "olmo": {**_LLAMA_LIKE, "clip_qkv": 2.0},
+    "gemma2": {
+        **_LLAMA_LIKE,
+        "head_dim": 8,
+        "query_pre_attn_scalar": 4,
+        "sliding_window": WINDOW,
+        "attn_logit_softcapping": 2.0,
+        "final_logit_softcapping": 3.0,
+    },
+    "gpt2": {"scale_attn_by_inverse_layer_idx": True},
+    "gptj": {"rotary_dim": 4},
+}
+
+
+def tiny_model(
+    architecture: str, vocab_size: int = 128, max_positions: int = 512, seed: int = 0, **settings: Any
+) -> PreTrainedModel:
+    """A two-layer float32 model in eval mode. `architecture` is any transformers model type."""
+    defaults = {
+        "vocab_size": vocab_size,
+        "max_position_embeddings": max_positions,
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "bos_token_id": 1,
+        "eos_token_id": 2,
+        "pad_token_id": None,
+    }
+    config = AutoConfig.for_model(architecture, **{**defaults, **_SETTINGS.get(architecture, {}), **settings})
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(seed)
+        model = AutoModelForCausalLM.from_config(config)
+        for weight in model.parameters():
+            if weight.ndim > 1:
+                weight.normal_(std=0.25)
+            else:  # norms and biases start as constants, which would hide a skipped one
+                weight.add_(torch.randn_like(weight), alpha=0.2)
+    return model.eval()
