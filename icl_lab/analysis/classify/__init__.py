@@ -1,0 +1,61 @@
+"""study=classify: gaps between ciphers, accuracy per cell, and label interventions."""
+
+from icl_lab.analysis.classify import labels, layouts
+from icl_lab.analysis.classify.compare import compare
+from icl_lab.analysis.naming import common_settings, describe
+from icl_lab.analysis.study import Analysis, Section, Sheet, Table
+from icl_lab.runs.format import StoredRun
+
+STEMS = (
+    *("gaps", "accuracy", "labels"),
+    *("forest", "by_rate", "by_shots", "model_against_model", "labels_by_shots", "labels_by_size"),
+)
+CELL = ("model", "dataset", "shuffle", "shots")
+GAP_COLUMNS = (
+    *(*CELL, "baseline", "n_items", "n_seeds", "acc_bijective", "acc_baseline"),
+    *("gap", "ci_low", "ci_high", "p_value", "p_holm", "holm_family"),
+)
+ACCURACY_COLUMNS = (*CELL, "cipher", "n_items", "n_seeds", "acc", "acc_ci_low", "acc_ci_high")
+
+
+def analyse(runs: list[StoredRun]) -> Analysis:
+    results = compare(runs)
+    if not results.arms:
+        return Analysis({}, [], results.missing)
+    gaps, arms = results.gaps, [row for _, row in results.arms]
+    common = list(filter(None, [common_settings([settings for settings, _ in results.arms])]))
+    notes = layouts.reading_notes(gaps) if gaps else []
+    listed = layouts.gap_tables(gaps)
+    sheets = {
+        "gaps": Sheet(
+            gaps,
+            [*layouts.layouts(gaps + results.holes), *listed, *layouts.sharper_tables(gaps)],
+            [*notes, layouts.CELLS, *common] if gaps else ["No gaps: no cell has both of its arms."],
+            GAP_COLUMNS,
+        ),
+        "accuracy": Sheet(
+            arms,
+            layouts.accuracy_tables(arms),
+            ["Accuracy in percent over all of a cipher's seeds, with its 95% interval over items.", *common],
+            ACCURACY_COLUMNS,
+        ),
+    }
+    printed: list[Table | str] = [*listed, *notes]
+    intervened = labels.with_interventions(results.arms)
+    if interventions := labels.label_rows(intervened):
+        tables = labels.label_tables(interventions)
+        sheets["labels"] = Sheet(
+            interventions, tables, [labels.READING, *common], ("condition", *ACCURACY_COLUMNS)
+        )
+        printed += [*tables, labels.READING]
+    # Print the accuracy of any arm that neither table above shows.
+    seen = {(describe(row), cipher) for row in gaps for cipher in ("bijective", row["baseline"])}
+    labelled = {id(row) for _, row in intervened}
+    lone = [row for row in arms if (describe(row), row["cipher"]) not in seen and id(row) not in labelled]
+    return Analysis(sheets, [*printed, *layouts.accuracy_tables(lone)], results.missing)
+
+
+def sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
+    from icl_lab.analysis.classify.sections import build_sections
+
+    return build_sections(analysis, runs)

@@ -1,0 +1,129 @@
+"""Runs in, rows out: one per cipher of each cell (accuracy), and one per baseline (gaps)."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from icl_lab.analysis import stats
+from icl_lab.analysis.classify.items import Items, measure_arm, read_items, same_items, spread, with_interval
+from icl_lab.analysis.classify.published import published
+from icl_lab.analysis.collect import Cell, group_cells, read_arms, shared_seeds
+from icl_lab.analysis.naming import describe, model_order, name_cells, natural, with_settings
+from icl_lab.analysis.study import Missing, Row
+from icl_lab.runs.format import Settings, StoredRun
+
+TREATED = "bijective"
+REQUIRED = {"shuffle": (int, float), "shots": int}
+UNLIKE = "hold different items or labels although their settings agree. Repeat them with force=true."
+
+
+@dataclass(frozen=True)
+class Results:
+    gaps: list[Row] = field(default_factory=list)
+    arms: list[tuple[Settings, Row]] = field(default_factory=list)  # each row with its cell's settings
+    holes: list[Row] = field(default_factory=list)  # where a gap was to be expected and there is none
+    missing: list[Missing] = field(default_factory=list)
+
+
+def measure_gap(treated: list[Items], baseline: list[Items]) -> Row:
+    """Both lists hold the same seeds in the same order, and all runs the same items."""
+    pairs = list(zip(treated, baseline, strict=True))
+    differences = np.array([a.correct - b.correct for a, b in pairs])  # (seeds, items)
+    sums = differences.sum(axis=0)
+    seed_gaps = 100 * differences.mean(axis=1)
+    logprob_gaps = np.mean([a.gold_logprob - b.gold_logprob for a, b in pairs], axis=0)
+    arms = {TREATED: measure_arm(treated), "baseline": measure_arm(baseline)}
+    return {
+        **with_interval("gap", "", stats.gap_interval(sums / len(pairs))),
+        "p_value": stats.sign_flip_p(sums),
+        "test": "mcnemar" if len(pairs) == 1 else "sign_flip",
+        "only_bijective": int((differences > 0).sum()),
+        "only_baseline": int((differences < 0).sum()),
+        "gap_seed_sd": spread(seed_gaps),
+        "gap_seed_min": float(seed_gaps.min()),
+        "gap_seed_max": float(seed_gaps.max()),
+        "detectable_gap": 100 * stats.detectable_gap(sums, len(pairs)),
+        **with_interval("logprob_gap", "logprob_", stats.mean_interval(logprob_gaps), scale=1),
+        **with_interval(
+            "auc_gap", "auc_", stats.auc_gap([a.auc for a in treated], [b.auc for b in baseline])
+        ),
+        **{f"{name}_{arm}": arms[arm][name] for name in arms[TREATED] for arm in arms},
+    }
+
+
+def _sizes(runs: list[Items], seeds: list[int]) -> Row:
+    return {"n_items": len(runs[0].ids), "n_seeds": len(seeds), "seeds": " ".join(map(str, seeds))}
+
+
+def _add_cell(results: Results, cell: Cell, place: Row, expected: set[str]) -> None:
+    """`expected`: the baselines that this cell should have."""
+    missing, name = results.missing, describe(place)
+    arms = read_arms(cell, read_items, missing)
+    for cipher, by_seed in arms.items():
+        if same_items(runs := list(by_seed.values())):
+            row = {**place, "cipher": cipher, **_sizes(runs, list(by_seed)), **measure_arm(runs)}
+            results.arms.append(
+                (cell.settings, with_settings(row | {"chance": 100 * runs[0].chance}, cell.settings))
+            )
+        else:
+            missing.append(Missing(name, f"the seeds of {cipher} {UNLIKE}"))
+    if lacking := sorted({TREATED, *expected} - arms.keys()) if expected else []:
+        missing.append(Missing(name, f"no finished run with cipher={' or '.join(lacking)}."))
+    for baseline in sorted(expected):
+        pair = {cipher: arms.get(cipher, {}) for cipher in (TREATED, baseline)}
+        seeds = shared_seeds(dict(pair), name, missing) if all(pair.values()) else []
+        first, second = ([by_seed[seed] for seed in seeds] for by_seed in pair.values())
+        same_labels = all(np.array_equal(a.labels, b.labels) for a, b in zip(first, second, strict=True))
+        if seeds and same_items(first + second) and same_labels:
+            row = {**place, "baseline": baseline, **_sizes(first, seeds), **measure_gap(first, second)}
+            results.gaps.append(with_settings(row | published(cell.settings, baseline), cell.settings))
+            continue
+        results.holes.append({**place, "baseline": baseline})
+        if seeds:
+            missing.append(Missing(name, f"the {TREATED} and {baseline} runs {UNLIKE}"))
+
+
+def _adjust(gaps: list[Row]) -> None:
+    """Holm over every row, except those where nothing was ciphered and so no answer differs."""
+    family = [row for row in gaps if row["shuffle"] > 0 or row["only_bijective"] or row["only_baseline"]]
+    for row in gaps:
+        row.update(p_holm=row["p_value"], holm_family=0)
+    for row, p in zip(family, stats.holm([row["p_value"] for row in family]), strict=True):
+        row.update(p_holm=p, holm_family=len(family))
+
+
+def _parameters(cell: Cell) -> int | None:
+    sizes = [run.provenance.get("parameters") for arm in cell.arms.values() for run in arm.values()]
+    return next((size for size in sizes if isinstance(size, int)), None)
+
+
+def cell_order(row: Row) -> tuple[object, ...]:
+    return (
+        natural(row["variant"]),
+        natural(row["dataset_name"]),
+        row["shuffle"],
+        row["shots"],
+        model_order(row),
+    )
+
+
+def compare(runs: list[StoredRun]) -> Results:
+    results = Results()
+    cells = group_cells(runs, REQUIRED, results.missing)
+    places = [
+        {key: cell.settings[key] for key in ("model", "dataset", "shuffle", "shots")}
+        | name._asdict()
+        | {"parameters": _parameters(cell)}
+        for cell, name in zip(cells, name_cells([cell.settings for cell in cells]), strict=True)
+    ]
+    # A job that never started leaves no folder: only its neighbours show that it was meant to exist.
+    ciphers: dict[tuple[str, str], set[str]] = {}
+    for cell, place in zip(cells, places, strict=True):
+        ciphers.setdefault((place["variant"], place["dataset_name"]), set()).update(cell.arms)
+    for cell, place in sorted(zip(cells, places, strict=True), key=lambda pair: cell_order(pair[1])):
+        nearby = ciphers[place["variant"], place["dataset_name"]]
+        # Plain few-shot runs with no cipher near them are whole as they are.
+        expected = set() if nearby == {"none"} else nearby - {TREATED} or {"nonbijective"}
+        _add_cell(results, cell, place, expected)
+    _adjust(results.gaps)
+    return results

@@ -1,0 +1,157 @@
+"""Find an output folder's runs, group them into cells, and hand each study its own."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from icl_lab.analysis.study import STUDIES, Analysis, Missing, load_study
+from icl_lab.errors import UserError, first_line
+from icl_lab.runs.format import PROVENANCE, RESULTS, Settings, StoredRun, open_run, run_folders
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+def group_by(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for thing in things:
+        groups[key(thing)].append(thing)
+    return dict(groups)
+
+
+def without(settings: Settings, keys: Collection[str]) -> Settings:
+    return {key: value for key, value in settings.items() if key not in keys}
+
+
+def frozen(settings: Settings) -> frozenset[tuple[str, Any]]:
+    return frozenset(settings.items())
+
+
+@dataclass(frozen=True)
+class Cell:
+    """Runs whose settings are equal apart from cipher and seed."""
+
+    settings: Settings
+    arms: dict[str, dict[int, StoredRun]]  # cipher -> seed -> run
+
+
+def group_cells(runs: list[StoredRun], required: dict[str, Any], missing: list[Missing]) -> list[Cell]:
+    """`required` maps the settings that a study relies on to their types."""
+    required = {"model": str, "dataset": str, "cipher": str, "seed": int, **required}
+    cells: dict[Hashable, Cell] = {}
+    for run in runs:
+        if bad := [key for key, kind in required.items() if not isinstance(run.settings.get(key), kind)]:
+            missing.append(Missing(run.folder.name, f"{PROVENANCE} lacks a valid {', '.join(bad)}."))
+            continue
+        shared = without(run.settings, ("cipher", "seed"))
+        cell = cells.setdefault(frozen(shared), Cell(shared, {}))
+        cell.arms.setdefault(str(run.settings["cipher"]), {})[int(run.settings["seed"] or 0)] = run
+    return list(cells.values())
+
+
+def read_arms(cell: Cell, read: Callable[[StoredRun], T], missing: list[Missing]) -> dict[str, dict[int, T]]:
+    """Read a cell's results; a damaged run goes to `missing` and spares the others."""
+    arms: dict[str, dict[int, T]] = {}
+    for cipher, runs in sorted(cell.arms.items()):
+        for seed, run in sorted(runs.items()):
+            try:
+                result = read(run)
+            except (OSError, ValueError, TypeError, pa.ArrowException) as error:
+                why = f"{RESULTS} is damaged ({first_line(error)}). Repeat that run with force=true."
+                missing.append(Missing(run.folder.name, why))
+            else:
+                arms.setdefault(cipher, {})[seed] = result
+    return arms
+
+
+def read_columns(run: StoredRun, required: list[str], optional: Iterable[str] = ()) -> pa.Table:
+    with pq.ParquetFile(run.results) as file:
+        present = file.schema_arrow.names
+        table = file.read([name for name in (*required, *optional) if name in present], use_threads=False)
+    if bad := [name for name in required if name not in present or table[name].null_count]:
+        raise ValueError(f"values are missing from {', '.join(bad)}")
+    if not table.num_rows:
+        raise ValueError("it has no rows")
+    return table
+
+
+def shared_seeds(arms: dict[str, Collection[int]], name: str, missing: list[Missing]) -> list[int]:
+    """The seeds that every arm has; the others are named in `missing`."""
+    every = set[int]().union(*arms.values())
+    for cipher, seeds in arms.items():
+        if lacking := sorted(every.difference(seeds)):
+            listed = ", ".join(map(str, lacking))
+            why = f"no {cipher} run for seed {listed}: left out of {' against '.join(arms)}."
+            missing.append(Missing(name, why))
+    return sorted(every.intersection(*arms.values()))
+
+
+def _open(folder: Path) -> StoredRun:
+    if not (folder / RESULTS).exists():
+        raise UserError("unfinished: it is still running, or it stopped. Repeat the command to resume it.")
+    try:
+        run = open_run(folder)
+        frozen(run.settings)
+        study = run.settings["study"]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{PROVENANCE} is damaged. Repeat that run with force=true.") from error
+    if study not in STUDIES:
+        raise UserError(f"this icl_lab has no tables for study={study}.")
+    return run
+
+
+def find_runs(output_dir: Path) -> tuple[list[StoredRun], list[Missing]]:
+    runs: dict[Hashable, StoredRun] = {}
+    missing = []
+    for folder in run_folders(output_dir):
+        try:
+            run = _open(folder)
+        except UserError as error:
+            missing.append(Missing(folder.name, str(error)))
+            continue
+        first = runs.setdefault(frozen(run.settings), run)
+        if first is not run:
+            why = f"has the same settings as {first.folder.name}, which is counted in its place."
+            missing.append(Missing(folder.name, why))
+    return list(runs.values()), missing
+
+
+@dataclass(frozen=True)
+class Findings:
+    runs: dict[str, list[StoredRun]]  # by study
+    analyses: dict[str, Analysis]
+    missing: list[Missing]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the runs warned of, each message once."""
+        raised = [
+            (str(text), run.folder.name)
+            for runs in self.runs.values()
+            for run in runs
+            for text in run.provenance.get("warnings") or []
+        ]
+        return [
+            f"{text} ({same[0][1]}{f' and {len(same) - 1} more' if len(same) > 1 else ''})"
+            for text, same in group_by(raised, lambda pair: pair[0]).items()
+        ]
+
+
+def analyse_folder(output_dir: Path) -> Findings:
+    found, missing = find_runs(output_dir)
+    runs = dict(sorted(group_by(found, lambda run: str(run.settings["study"])).items()))
+    analyses = {study: load_study(study).analyse(own) for study, own in runs.items()}
+    missing += [entry for analysis in analyses.values() for entry in analysis.missing]
+    if not any(sheet.rows for analysis in analyses.values() for sheet in analysis.sheets.values()):
+        raise UserError(
+            f"No finished runs to read in {output_dir / 'runs'}. Run a sweep first, or name the folder that "
+            "holds yours (OUT=<folder> for make)."
+            + "".join(f"\n  {what}: {why}" for what, why in missing[:10])
+            + (f"\n  and {len(missing) - 10} more" if len(missing) > 10 else "")
+        )
+    return Findings(runs, analyses, missing)

@@ -1,0 +1,61 @@
+"""Write a sheet's files, and remove those of an earlier call."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import isnan
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from icl_lab.analysis.render import to_latex, to_markdown
+from icl_lab.analysis.study import STUDIES, Sheet, load_study
+from icl_lab.errors import UserError, first_line
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(
+            f"Cannot write to {folder}: {first_line(error)}. Check its permissions and the free space."
+        ) from error
+
+
+def remove_stale(folder: Path) -> None:
+    """Remove every file that a study could have written here. The user's own files stay."""
+    stems = ["missing", *(stem for study in STUDIES for stem in load_study(study).STEMS)]
+    ours = re.compile(rf"({'|'.join(stems)})(\.(csv|parquet|md|tex)|-\d+\.(pdf|png))")
+    for path in folder.glob("*"):
+        if ours.fullmatch(path.name):
+            path.unlink(missing_ok=True)
+
+
+def _arrow_column(values: list[Any]) -> pa.Array:
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError):  # a setting that is a number in one run and text in another
+        return pa.array([None if value is None else str(value) for value in values])
+
+
+def _csv_value(value: Any) -> Any:
+    # A spreadsheet would run such text as a formula.
+    return "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def write_sheet(folder: Path, stem: str, sheet: Sheet) -> None:
+    names = list(dict.fromkeys([*sheet.columns, *(name for row in sheet.rows for name in row)]))
+    columns = [
+        [None if isinstance(value := row.get(name), float) and isnan(value) else value for row in sheet.rows]
+        for name in names
+    ]
+    pq.write_table(pa.table(list(map(_arrow_column, columns)), names=names), folder / f"{stem}.parquet")
+    with (folder / f"{stem}.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(_csv_value, row) for row in (names, *zip(*columns, strict=True)))
+    if sheet.tables or sheet.notes:
+        (folder / f"{stem}.md").write_text(to_markdown(sheet.tables, sheet.notes), encoding="utf-8")
+        (folder / f"{stem}.tex").write_text(to_latex(sheet.tables, sheet.notes), encoding="utf-8")

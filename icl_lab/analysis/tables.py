@@ -1,0 +1,45 @@
+"""`make tables`: every study's tables, written to files and returned as text."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from icl_lab.analysis.collect import analyse_folder
+from icl_lab.analysis.files import remove_stale, write_sheet, writing_to
+from icl_lab.analysis.render import paragraph, to_text
+from icl_lab.analysis.study import Missing, Sheet, Table
+
+PRINTED_ENTRIES = 12
+
+
+def _listing(title: str, entries: list[str], rest_in: str) -> list[str]:
+    lines = entries[:PRINTED_ENTRIES]
+    if len(entries) > len(lines):
+        lines.append(f"and {len(entries) - len(lines)} more: see {rest_in}")
+    return ["\n".join([title, *(paragraph(line, "  ") for line in lines)])] if lines else []
+
+
+def write_tables(output_dir: Path) -> str:
+    """Write <output_dir>/tables/ and return what to print."""
+    folder = output_dir / "tables"
+    with writing_to(folder):
+        remove_stale(folder)
+    findings = analyse_folder(output_dir)
+    missing = [f"{what}: {why}" for what, why in findings.missing]
+    sheets = {stem: sheet for found in findings.analyses.values() for stem, sheet in found.sheets.items()}
+    with writing_to(folder):
+        folder.mkdir(exist_ok=True)
+        for stem, sheet in sheets.items():
+            # Someone who opens only this file must still learn what it lacks.
+            notes = sheet.notes and [*sheet.notes, *(f"Missing or left out: {entry}" for entry in missing)]
+            write_sheet(folder, stem, replace(sheet, notes=notes))
+        if missing:
+            rows = [entry._asdict() for entry in findings.missing]
+            write_sheet(folder, "missing", Sheet(rows, columns=Missing._fields))
+    blocks = [
+        to_text(block) if isinstance(block, Table) else paragraph(block)
+        for found in findings.analyses.values()
+        for block in found.printed
+    ]
+    blocks += _listing("Missing or left out:", missing, "missing.csv")
+    blocks += _listing("Warnings from the runs:", findings.warnings, "the report")
+    return "\n\n".join([*blocks, paragraph(f"Written to {folder}: {', '.join(sheets)}.")])
