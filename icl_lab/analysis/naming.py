@@ -12,6 +12,7 @@ AXES = ("model", "dataset", "shuffle", "shots")
 # Hashes mean nothing to a reader, so they are shown only where no readable setting explains them.
 DATA_HASHES = ("dataset.fingerprint", "dataset.format")
 FREQUENCY_HASH = "frequencies.fingerprint"
+TEMPLATE = "dataset.template"
 
 
 class Name(NamedTuple):
@@ -68,17 +69,20 @@ def name_cells(cells: list[Settings]) -> list[Name]:
     within_a_model = set[str]().union(*_differing_within(cells, ["model"], keys))
     varying = [k for k in keys if k in within_a_model or len({cell[k] for cell in cells if k in cell}) > 1]
     others = [key for key in varying if key not in of_model + of_data]
-    template = [key for key in varying if key == "dataset.template"]
 
     model_keys = _differing_within(cells, ["model"], of_model)
     model_hashes = _differing_within(cells, ["model", *of_model, *others], [FREQUENCY_HASH])
-    data_keys = _differing_within(cells, ["dataset"], [key for key in of_data if key not in template])
+    data_keys = _differing_within(cells, ["dataset"], of_data)
+    for cell, own in zip(cells, data_keys, strict=True):
+        # Among data sets with different templates, only the paper's goes without saying.
+        if TEMPLATE in varying and TEMPLATE not in own and cell.get(TEMPLATE, "minimal") != "minimal":
+            own.append(TEMPLATE)
     data_hashes = _differing_within(cells, ["dataset", *of_data], list(DATA_HASHES))
     models = short_models(str(cell["model"]) for cell in cells)
     names = [
         Name(
             qualified(models[str(cell["model"])], spell(cell, model_keys[i] + model_hashes[i])),
-            qualified(str(cell["dataset"]), spell(cell, template + data_keys[i] + data_hashes[i])),
+            qualified(str(cell["dataset"]), spell(cell, data_keys[i] + data_hashes[i])),
             spell(cell, [key for key in others if key in cell]),
         )
         for i, cell in enumerate(cells)

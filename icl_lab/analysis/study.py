@@ -33,6 +33,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     text_columns: int = 1  # this many columns on the left are names; the rest are numbers
+    folded: bool = False  # in the report, closed until clicked
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,12 @@ def setting(row: Row) -> str:
     return qualified(fixed, row["variant"])
 
 
+def size_text(row: Row) -> str:
+    if not (count := row["parameters"]):
+        return ""
+    return f"{count / 1e9:.3g}B" if count >= 9.995e8 else f"{count / 1e6:.3g}M"
+
+
 def label_tables(rows: list[Row]) -> list[Table]:
     tables = []
     for title, same in group_by(rows, setting).items():
@@ -70,7 +76,7 @@ def label_tables(rows: list[Row]) -> list[Table]:
         body = []
         for (model, shots), line in group_by(same, lambda row: (row["model_name"], row["shots"])).items():
             cells = {row["condition"]: f"{row['acc']:.1f} {interval(row, 'acc_', '.1f')}" for row in line}
-            size = f"{line[0]['parameters'] / 1e6:,.0f}M" if line[0]["parameters"] else ""
+            size = size_text(line[0])
             chance = " / ".join(sorted({number(row["chance"]) for row in line} - {"n/a"})) or "n/a"
             body.append([model, size, str(shots), *(cells.get(name, "") for name in conditions), chance])
         header = ["model", "size", "shots", *conditions, "chance"]

@@ -37,7 +37,8 @@ def stars(row: Row) -> str:
 
 def star_note(gaps: list[Row]) -> str:
     family = max(row["holm_family"] for row in gaps)
-    return f"* unadjusted exact p < 0.05; ** also after Holm's adjustment (family of {family})."
+    size = f" (family of {family})" if family else ""
+    return f"* unadjusted exact p < 0.05; ** also after Holm's adjustment{size}."
 
 
 def reading_notes(gaps: list[Row]) -> list[str]:
@@ -75,7 +76,7 @@ def baseline_order(row: Row) -> tuple[object, ...]:
     return row["baseline"] == "none", row["baseline"]
 
 
-def _in_order(rows: list[Row]) -> list[Row]:
+def in_order(rows: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: (baseline_order(row), cell_order(row)))
 
 
@@ -114,7 +115,7 @@ def _pivot(rows: list[Row], title: str, down: list[str], across: str) -> Table:
 
 def layouts(rows: list[Row]) -> list[Table]:
     """The paper's two layouts and one by rate. A row without a gap is a cell that lacks an arm."""
-    rows = _in_order(rows)
+    rows = in_order(rows)
     by_model = group_by(rows, lambda row: f"Data set by model, {row['shots']} shots: {against(row)}")
     tables = [
         _pivot(same, title, ["dataset_name", "shuffle"], "model_name") for title, same in by_model.items()
@@ -170,7 +171,7 @@ def _listings(gaps: list[Row], columns: Columns, suffix: str = "") -> list[Table
         meaning = f" ({BASELINES[row['baseline']]})" if row["baseline"] in BASELINES else ""
         return f"{row['dataset_name']}: {against(row)}{suffix or meaning}"
 
-    return [listing(name, same, PLACE | columns) for name, same in group_by(_in_order(gaps), title).items()]
+    return [listing(name, same, PLACE | columns) for name, same in group_by(in_order(gaps), title).items()]
 
 
 def gap_tables(gaps: list[Row]) -> list[Table]:

@@ -1,0 +1,80 @@
+"""The report's sections on ciphers and label interventions."""
+
+from collections.abc import Iterator
+
+from icl_lab.analysis.classify import figures, layouts
+from icl_lab.analysis.classify.compare import REQUIRED, TREATED
+from icl_lab.analysis.collect import Cell, group_by, group_cells
+from icl_lab.analysis.naming import describe, name_cells
+from icl_lab.analysis.study import Analysis, Sample, Section
+from icl_lab.runs.format import StoredRun
+
+
+def _sample(cell: Cell, title: str) -> Sample | None:
+    """One item of one seed, plain and under each of the cell's ciphers."""
+    versions: dict[str, list[tuple[str, bool]]] = {}
+    plain_texts, chosen = set(), None
+    for cipher in sorted(cell.arms, key=lambda name: (name != TREATED, name)):
+        for seed, run in sorted(cell.arms[cipher].items()):
+            for stored in run.provenance.get("samples") or []:
+                chosen = chosen or (seed, stored["item_id"])
+                if chosen != (seed, stored["item_id"]):
+                    continue
+                plain, ciphered = ([(str(t), bool(m)) for t, m in stored[k]] for k in ("plain", "ciphered"))
+                if (text := "".join(piece for piece, _ in plain)) not in plain_texts:
+                    # Unpaired arms have demonstrations of their own.
+                    versions[f"plain, as {cipher} drew it" if plain_texts else "plain"] = plain
+                    plain_texts.add(text)
+                if cipher != "none":
+                    versions[cipher] = ciphered
+    return Sample(f"{title}, seed {chosen[0]}, item {chosen[1]}", versions) if chosen else None
+
+
+def _samples(runs: list[StoredRun]) -> Iterator[Sample]:
+    """A sample per data set and variant, from the cell that shows the most in the shortest prompt."""
+    cells = group_cells(runs, REQUIRED, [])
+    names = name_cells([cell.settings for cell in cells])
+    named = [(cell, cell.settings | name._asdict()) for cell, name in zip(cells, names, strict=True)]
+    named.sort(
+        key=lambda p: (not p[1]["shuffle"], not p[1]["shots"], -len(p[0].arms), p[1]["shots"], describe(p[1]))
+    )
+    for _, same in sorted(group_by(named, lambda p: (p[1]["dataset_name"], p[1]["variant"])).items()):
+        for cell, place in same:
+            try:
+                sample = _sample(cell, describe(place))
+            except (KeyError, TypeError, ValueError):  # damaged samples: another cell's will do
+                continue
+            if sample:
+                yield sample
+                break
+
+
+def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
+    gaps, accuracy = analysis.sheets["gaps"], analysis.sheets["accuracy"]
+    sections = []
+    if gaps.rows:
+        listed = layouts.gap_tables(gaps.rows)
+        notes = layouts.reading_notes(gaps.rows)
+        sections += [
+            Section("Gaps", [*notes, *listed, *figures.forest(gaps.rows)]),
+            Section("Model against model", [*figures.model_against_model(gaps.rows)]),
+        ]
+    # Label interventions have their own figures by shots.
+    labels = analysis.sheets.get("labels")
+    ciphered = [row for row in accuracy.rows if row["cipher"] != "none"]
+    with_cipher = {(row["dataset_name"], row["variant"]) for row in ciphered}
+    swept = [r for r in accuracy.rows if not labels or (r["dataset_name"], r["variant"]) in with_cipher]
+    sections += [
+        Section("By shuffle rate", [*figures.sweeps(swept, gaps.rows, "shuffle")]),
+        Section("By shots", [*figures.sweeps(swept, gaps.rows, "shots")]),
+    ]
+    if gaps.rows:
+        rest = [*(n for n in gaps.notes if n not in notes), *(t for t in gaps.tables if t not in listed)]
+        sections.append(Section("Layouts and further measures", rest))
+    if labels:
+        blocks = [*labels.notes, *figures.label_figures(labels.rows), *labels.tables]
+        sections.append(Section("Label interventions", blocks))
+    sections.append(Section("Accuracy", [*accuracy.notes, *accuracy.tables]))
+    if samples := list(_samples(runs)):
+        sections.append(Section("Sample prompts", ["Marked tokens are ciphered.", *samples]))
+    return sections

@@ -1,0 +1,105 @@
+"""`make report`: one self-contained page, and each of its figures as PDF and PNG."""
+
+from base64 import b64encode
+from collections import Counter
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+from jinja2 import Environment, StrictUndefined
+
+from icl_lab.analysis.collect import Findings, analyse_folder, group_by
+from icl_lab.analysis.files import remove_stale, writing_to
+from icl_lab.analysis.naming import spell
+from icl_lab.analysis.plotting import STYLE
+from icl_lab.analysis.study import Plot, Section, Table, load_study
+from icl_lab.runs.format import StoredRun
+
+
+def _omissions(findings: Findings) -> Section:
+    blocks: list[Any] = []
+    if findings.missing:
+        blocks.append(Table("Left out of this report", ["what", "why"], list(map(list, findings.missing)), 2))
+    if findings.warnings:
+        blocks.append(Table("Warnings from the runs", ["warning"], [[text] for text in findings.warnings]))
+    return Section("Missing cells and warnings", blocks or ["Nothing is missing, and no run gave a warning."])
+
+
+def _facts(run: StoredRun, key: str) -> dict[str, Any]:
+    found = run.provenance.get(key)
+    return found if isinstance(found, dict) else {}
+
+
+def _provenance(runs: list[StoredRun]) -> Section:
+    keys = ["commit", "device", "dtype", "ranks"]
+
+    def environment(run: StoredRun) -> tuple[str, ...]:
+        packages = ", ".join(f"{name} {version}" for name, version in sorted(_facts(run, "packages").items()))
+        return *(str(run.provenance.get(key) or "unknown") for key in keys), packages
+
+    environments = group_by(runs, environment)
+    summary = [[str(i), *facts, str(len(own))] for i, (facts, own) in enumerate(environments.items(), 1)]
+    each = [
+        [
+            run.folder.name,
+            spell(run.settings, sorted(run.settings), short=False),
+            str(_facts(run, "timings").get("finished", "")),
+            str(i),
+            f"{took:.1f}" if isinstance(took := _facts(run, "timings").get("seconds"), int | float) else "",
+        ]
+        for i, own in enumerate(environments.values(), 1)
+        for run in own
+    ]
+    return Section(
+        "Provenance",
+        [
+            Table("Environments", ["environment", *keys, "packages", "runs"], summary, 6),
+            Table("Runs", ["folder", "settings", "finished", "environment", "seconds"], each, 3, folded=True),
+        ],
+    )
+
+
+def write_report(output_dir: Path) -> Path:
+    """Write <output_dir>/report.html and <output_dir>/figures/, and return the page's path."""
+    folder, page = output_dir / "figures", output_dir / "report.html"
+    with writing_to(output_dir):
+        remove_stale(folder)
+        page.unlink(missing_ok=True)
+    findings = analyse_folder(output_dir)
+    runs = [run for own in findings.runs.values() for run in own]
+    drawn: Counter[str] = Counter()
+
+    def save(plot: Plot) -> dict[str, str]:
+        drawn[plot.stem] += 1
+        name = f"{plot.stem}-{drawn[plot.stem]}"
+        folder.mkdir(exist_ok=True)
+        plot.figure.savefig(folder / f"{name}.png")
+        plot.figure.set_layout_engine("none")  # the layout is solved; solving it again doubles the time
+        plot.figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
+        width = plot.figure.get_figwidth()
+        plot.figure.clear()
+        png = b64encode((folder / f"{name}.png").read_bytes()).decode()
+        return {"name": name, "png": png, "pixels": f"{125 * width:.0f}"}
+
+    source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
+    template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
+    with matplotlib.style.context(["default", STYLE]), writing_to(output_dir):
+        sections = [
+            section
+            for study, analysis in findings.analyses.items()
+            if analysis.sheets
+            for section in load_study(study).sections(analysis, findings.runs[study])
+            if section.blocks
+        ]
+        html = template.render(
+            name=output_dir.resolve().name,
+            n_runs=len(runs),
+            n_missing=len(findings.missing),
+            n_warnings=len(findings.warnings),
+            sections=[*sections, _omissions(findings), _provenance(runs)],
+            kind=lambda block: type(block).__name__,
+            save=save,
+        )
+        page.write_text(html, encoding="utf-8")
+    return page
