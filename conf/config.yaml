@@ -1,0 +1,93 @@
+# Every key, with its default. The group files under this folder fill in the rest.
+defaults:
+  - _self_
+  - model: smollm2-135m
+  - dataset: demo
+  - cipher: bijective
+  - frequencies: wordfreq
+  - labels: gold
+  - method: icl
+  - study: classify
+  - cluster: local
+  - optional site: default
+
+shuffle: ${dataset.shuffle}  # share of the vocabulary that is ciphered; by default the paper's rate for the task
+shots: 20  # demonstrations per prompt; 0 is allowed
+seed: 0  # decides the key, the demonstrations and every draw
+limit: ${dataset.limit}  # test items: a random subsample, the same for every seed; null for all
+sampling: priority  # priority | random (per item), fixed | balanced (one set for all items)
+paired: true  # false draws each cipher's demonstrations separately, as the paper's authors do
+retokenize: false  # true decodes the ciphered ids and tokenizes the text again, as they do
+scoring: logprob  # logprob | generate (greedy, then parsed)
+chat: false  # true wraps the prompt in the model's chat template
+overflow: error  # a prompt past the context: error | drop (leave out whole demonstrations)
+
+model:
+  id: ???  # hub id or folder
+  revision: null  # hub branch, tag or commit; null keeps the commit first seen
+  dtype: auto  # auto (float32 on a CPU, bfloat16 on a GPU) | float32 | bfloat16 | float16
+  gpus: 1  # more than 1 spreads the model over the GPUs
+  max_length: null  # a context length below the model's own
+
+dataset:
+  template: minimal  # minimal (the cipher paper's) | natural | continuation (multiple choice only)
+  train_split: train
+  test_split: test
+  label_column: label
+  blank_column: null  # a column whose _ gives templates {before_blank} and {after_blank}
+  pool_limit: 100000  # a larger train split is subsampled, the same for every seed
+  shuffle: 0.5
+  limit: null
+
+cipher:
+  unit: token  # token | word | letter
+  bands: null  # Zipfian frequency bands; null is 10 (for letters 1), and 1 turns them off
+  key: per_seed  # per_seed | per_item
+  words: all  # all | nouns | a file with one word a line
+
+cluster:  # read with cluster=slurm; conf/site/example.yaml explains each key
+  partition: null
+  account: null
+  qos: null
+  gpus: ${model.gpus}
+  gpu_request: gres
+  gpu_type: null
+  tasks: 1
+  cpus: 4
+  memory_gb: null
+  minutes: 120
+  requeues: 20
+  max_parallel: 32
+  setup: []
+  wait: true
+
+device: auto  # auto | cpu | cuda
+batch_tokens: null  # tokens per batch; null suits the device
+save_seconds: 20  # how often progress is saved
+data_dir: null  # read <data_dir>/<dataset>/<split>.parquet in place of the hub
+output_dir: outputs
+
+force: false  # true runs finished cells again
+dry_run: false  # true lists the cells and the tokens to score, and runs nothing
+prefetch: false  # true downloads models and data and counts frequencies, and runs nothing
+show_item: null  # a test item's number: print its plain and ciphered prompts, and run nothing
+
+hydra:
+  job:
+    name: icl_lab
+  sweep:
+    dir: ${output_dir}/sweeps/${now:%Y-%m-%d_%H-%M-%S}
+  help:
+    template: |
+      icl_lab measures how much a language model learns in context. It ciphers a share of the tokens in
+      few-shot prompts, once with a fixed key and once at random, and reports the gap in accuracy.
+
+        python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6    run a sweep
+        python launch.py +experiment=paper_models cluster=slurm dry_run=true    check one
+        python launch.py dataset=sst2 shots=2 show_item=0                       see a prompt
+        python launch.py tables|status|report [output_dir]                      read the results
+
+      Groups (group=option):
+      $APP_CONFIG_GROUPS
+      Keys (key=value; docs/configuration.md explains them):
+      $CONFIG

@@ -1,0 +1,1 @@
+id: google/gemma-2-9b

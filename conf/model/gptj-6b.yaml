@@ -1,0 +1,1 @@
+id: EleutherAI/gpt-j-6b

@@ -1,0 +1,1 @@
+id: meta-llama/Llama-2-7b-hf

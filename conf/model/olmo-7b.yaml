@@ -1,0 +1,1 @@
+id: allenai/OLMo-7B-0724-hf

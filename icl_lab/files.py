@@ -1,0 +1,70 @@
+"""Writing files atomically, fingerprinting content, and the shared cache folder."""
+
+import errno
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from icl_lab.errors import UserError
+
+
+def write_atomic(path: Path, data: bytes | str) -> None:
+    """Readers, and other writers, see the old file or the new one and never a part."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("wb") as file:
+                file.write(data.encode() if isinstance(data, str) else data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "Free some disk space" if full else "Choose a folder that you can write to"
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. {fix} and repeat the command; saved work is kept."
+        ) from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_atomic(path, json.dumps(value, indent=1) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    """The content of a bookkeeping file that can be made again; None if it is missing or damaged."""
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def fingerprint(value: Any) -> str:
+    """A short hash of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_fingerprint(path: Path) -> str:
+    """A hash of a file's bytes, remembered until the file changes: weights can be very large."""
+    stat = path.stat()
+    version = [str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
+    memo = cache_dir("hashes") / f"{fingerprint(version)}.json"
+    if known := read_json(memo):
+        return known
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    if stat.st_size > 10_000_000:
+        write_json(memo, digest)
+    return digest
+
+
+def cache_dir(kind: str) -> Path:
+    """Beside the Hugging Face cache, which on a cluster is already on a disk that every node sees."""
+    from huggingface_hub.constants import HF_HOME
+
+    return Path(os.environ.get("ICL_LAB_CACHE") or Path(HF_HOME) / "icl_lab") / kind

@@ -1,0 +1,1 @@
+"""Data sets in, typed examples out."""

@@ -1,0 +1,57 @@
+"""Where a split's rows come from: the package, `data_dir` or the hub."""
+
+import io
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+import pyarrow.parquet as pq
+
+from icl_lab.config import DatasetConfig, Source
+from icl_lab.errors import UserError, first_line
+from icl_lab.files import cache_dir, fingerprint, write_atomic
+
+
+def read_split(config: DatasetConfig, split: str, data_dir: Path | None) -> pa.Table:
+    if config.source is None:
+        return _read_file(Path(__file__).parent / config.name / f"{split}.jsonl", "Check the split's name.")
+    if data_dir is not None:
+        fix = "data_dir must hold <dataset>/<split>.parquet; leave it out to use the hub."
+        return _read_file(data_dir / config.name / f"{split}.parquet", fix)
+    if Path(config.source.path).is_dir():
+        return _table(load_dataset(config.source, split))
+    # A copy of our own: `datasets` would ask the hub again in every job, and nodes may have no network.
+    copy = cache_dir("data") / f"{config.name}-{split}-{fingerprint(asdict(config.source))}.parquet"
+    if not copy.exists():
+        buffer = io.BytesIO()
+        pq.write_table(_table(load_dataset(config.source, split)), buffer)
+        write_atomic(copy, buffer.getvalue())
+    return _read_file(copy, "Delete it to download it again.")
+
+
+def load_dataset(source: Source, split: str, streaming: bool = False) -> Any:
+    import datasets
+
+    try:
+        return datasets.load_dataset(**asdict(source), split=split, streaming=streaming)
+    except Exception as error:  # `datasets` passes on whatever its file systems and HTTP clients raise
+        raise UserError(
+            f"Cannot load split '{split}' of the data set '{source.path}': {first_line(error)[:200]}\n"
+            "If it is gated, run `hf auth login`. Without network access, run the same command with "
+            "prefetch=true on a machine that has it, or set data_dir to a folder of parquet files."
+        ) from error
+
+
+def _table(dataset: Any) -> pa.Table:
+    return dataset.with_format("arrow")[:]
+
+
+def _read_file(path: Path, fix: str) -> pa.Table:
+    if not path.exists():
+        raise UserError(f"{path} does not exist. {fix}")
+    try:
+        return pyarrow.json.read_json(path) if path.suffix == ".jsonl" else pq.read_table(path)
+    except (OSError, pa.ArrowException) as error:
+        raise UserError(f"Cannot read {path}: {first_line(error)} {fix}") from error
