@@ -1,0 +1,2 @@
+# The ciphered arms' demonstrations, unciphered.
+_target_: icl_lab.prompts.ciphers.Cipher

@@ -1,0 +1,3 @@
+# Word frequencies from the wordfreq package; needs no download.
+_target_: icl_lab.prompts.frequencies.Wordfreq
+language: en

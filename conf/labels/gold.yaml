@@ -1,0 +1,2 @@
+# The true labels.
+_target_: icl_lab.prompts.labels.LabelMap

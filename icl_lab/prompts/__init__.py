@@ -1,0 +1,1 @@
+"""Demonstration sampling, ciphers and label maps: examples in, token ids out."""

@@ -1,0 +1,174 @@
+"""One test item in, one prompt out: sample demonstrations, map labels, cipher, fit the context."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.random import Generator
+
+from icl_lab.config import Cell
+from icl_lab.engine.requests import Request
+from icl_lab.errors import UserError
+from icl_lab.prompts import sampling
+from icl_lab.prompts.ciphers import BUILT_IN, Cipher
+from icl_lab.prompts.encoding import Tokens
+from icl_lab.prompts.frame import chat_frame, plain_frame
+from icl_lab.prompts.keys import Groups, Key
+from icl_lab.prompts.labels import LabelMap
+from icl_lab.prompts.pool import Pool
+from icl_lab.prompts.units import Unit
+from icl_lab.seeds import stream
+from icl_lab.tasks.examples import Example
+
+MAX_NEW_TOKENS = 10  # for scoring=generate, as in the paper
+
+
+@dataclass(frozen=True)
+class Prompt:
+    item_id: int
+    label: int
+    choices: tuple[str, ...]
+    request: Request
+    roles: np.ndarray  # per token of the prompt
+    demo_ids: tuple[int, ...]
+    demo_labels: tuple[int, ...]  # as shown
+    demo_ends: np.ndarray  # where in the prompt each demonstration ends
+    n_dropped: int
+
+
+@dataclass(frozen=True)
+class _Draft:
+    """All of a prompt that its arms have in common."""
+
+    query: Example
+    key: Key
+    demos: list[int]
+    shown: list[int]
+    words: tuple[str, ...] | None
+
+
+class PromptBuilder:
+    def __init__(self, cell: Cell, pool: Pool, unit: Unit, groups: Groups, max_length: int | None) -> None:
+        self.cell, self.pool, self.unit, self.groups, self.max_length = cell, pool, unit, groups, max_length
+        self.cipher: Cipher = cell.arm.build()
+        self.labels: LabelMap = cell.labels.build()
+        self.template = pool.task.template
+        self.frame = (chat_frame if cell.chat else plain_frame)(pool.encoder, self.template.cue)
+        self._shares_demos = cell.sampling in ("fixed", "balanced")
+        self._arm = "" if cell.paired else self.cipher.name
+        self._key = groups.key(cell.shuffle, stream(cell.seed, "key"))
+        if cell.shuffle > 0 and len(self._key.members) == 0:
+            raise UserError(
+                f"shuffle={cell.shuffle} ciphers nothing: there are {groups.n_eligible} eligible "
+                f"{cell.cipher.unit}s in {cell.cipher.n_bands} bands. Raise shuffle or set cipher.bands=1."
+            )
+
+    def build(self, query: Example) -> Prompt:
+        draft = self._draft(query)
+        prompt = self._write(draft, self.cipher, self._n_dropped(draft))
+        if (needed := self._length(prompt)) > (self.max_length or needed):
+            advice = "Lower shots, or set overflow=drop to leave out whole demonstrations."
+            raise UserError(
+                f"Item {query.id} needs {needed} tokens with its answer, but the model reads at most "
+                f"{self.max_length}. {advice if prompt.demo_ids else 'Use a model with a longer context.'}"
+            )
+        return prompt
+
+    def build_plain(self, query: Example) -> Prompt:
+        """The same prompt unciphered, with the places that a cipher changes marked as ciphered."""
+        draft = self._draft(query)
+        return self._write(draft, Cipher(), self._n_dropped(draft), mark_covered=True)
+
+    def _draft(self, query: Example) -> _Draft:
+        cell, key = self.cell, self._key
+        if cell.cipher.key == "per_item":
+            key = self.groups.key(cell.shuffle, stream(cell.seed, "key", query.id))
+        demos = self._shared_demos if self._shares_demos else self._own_demos(query, key)
+        n_classes = len(query.choices)
+        shown = self.labels.shown(self.pool.labels[demos], n_classes, self._demo_stream("labels", query))
+        words = self.labels.words(n_classes, stream(cell.seed, "label words", query.id))
+        if words and self.pool.task.answers_are_text:
+            raise UserError(
+                f"labels={self.labels.name} would replace answers that are the item's own text. "
+                "Set dataset.template=minimal."
+            )
+        return _Draft(query, key, demos, shown.tolist(), words)
+
+    def _demo_stream(self, purpose: str, query: Example) -> Generator:
+        """Shared demonstrations stay identical across items, so that the engine reads them once."""
+        return stream(self.cell.seed, purpose, "shared" if self._shares_demos else query.id)
+
+    @cached_property
+    def _shared_demos(self) -> list[int]:
+        choose = sampling.fixed if self.cell.sampling == "fixed" else sampling.balanced
+        return choose(self.pool, self.cell.shots, stream(self.cell.seed, "demonstrations", self._arm))
+
+    def _own_demos(self, query: Example, key: Key) -> list[int]:
+        wanted = np.zeros(0, np.int32)
+        if self.cell.sampling == "priority":
+            symbols = self.pool.read(query, self.template.separator, self.template.cue).symbols
+            wanted = symbols[key.covers(symbols)]
+        rng = stream(self.cell.seed, "demonstrations", self._arm, query.id)
+        return sampling.for_item(self.pool, self.cell.shots, wanted, self.pool.twins(query), rng)
+
+    def _n_dropped(self, draft: _Draft) -> int:
+        """The fewest demonstrations to leave out, from the front, for every arm to fit."""
+        if self.cell.overflow == "error" or self.max_length is None:
+            return 0
+        same_lengths = self.cell.cipher.unit == "token" and not self.cell.retokenize
+        arms = (self.cipher,) if same_lengths else BUILT_IN
+        for dropped in range(len(draft.demos)):
+            if all(self._length(self._write(draft, arm, dropped)) <= self.max_length for arm in arms):
+                return dropped
+        return len(draft.demos)
+
+    def _length(self, prompt: Prompt) -> int:
+        answer = max(len(choice) for choice in prompt.request.choices)
+        return len(prompt.roles) + max(answer, MAX_NEW_TOKENS if self.cell.scoring == "generate" else 0)
+
+    def _write(self, draft: _Draft, cipher: Cipher, dropped: int, mark_covered: bool = False) -> Prompt:
+        pool, frame, query, key = self.pool, self.frame, draft.query, draft.key
+        demos, shown = draft.demos[dropped:], draft.shown[dropped:]
+        examples = [pool.task.pool[position] for position in demos]
+        if demos:
+            passages = [
+                pool.read(examples[0], frame.lead, self.template.cue, frame.opens),
+                *map(pool.passage, demos[1:]),
+                pool.read(query, self.template.separator, frame.cue),
+            ]
+        else:
+            passages = [pool.read(query, frame.lead, frame.cue, frame.opens)]
+
+        # The cipher sees all demonstrations as one text, and then the query.
+        ends = np.cumsum([len(passage.symbols) for passage in passages])
+        plain = np.concatenate([passage.symbols for passage in passages])
+        covered = key.covers(plain)
+        in_query = np.arange(len(plain)) >= ends[-1] - len(passages[-1].symbols)
+        new = plain.copy()
+        for where, apply, rng in (
+            (covered & ~in_query, cipher.demonstration, self._demo_stream("demonstration draws", query)),
+            (covered & in_query, cipher.query, stream(self.cell.seed, "query draws", query.id)),
+        ):
+            new[where] = apply(plain[where], key, rng)
+        marked = covered if mark_covered else new != plain
+        inputs = list(map(self.unit.write, passages, np.split(new, ends[:-1]), np.split(marked, ends[:-1])))
+
+        pieces = [frame.head]
+        for written, example, label in zip(inputs[:-1], examples, shown, strict=True):
+            pieces += [written, pool.encoder.answer((draft.words or example.choices)[label])]
+        tokens = Tokens.join([*pieces, inputs[-1], frame.tail])
+        choices = draft.words or query.choices
+        choice_ids = tuple(tuple(pool.encoder.answer(choice).ids.tolist()) for choice in choices)
+        if len(set(choice_ids)) < len(set(choices)):
+            raise UserError(f"The tokenizer cannot tell the choices {choices} apart. Use other label words.")
+        return Prompt(
+            item_id=query.id,
+            label=query.label,
+            choices=choices,
+            request=Request(tokens.ids, choice_ids),
+            roles=tokens.roles,
+            demo_ids=tuple(example.id for example in examples),
+            demo_labels=tuple(shown),
+            demo_ends=np.cumsum([len(piece.ids) for piece in pieces])[2::2],
+            n_dropped=dropped,
+        )

@@ -1,0 +1,72 @@
+"""A task's examples as passages, tokenized once, with an index from symbols to pool examples."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from icl_lab.prompts.encoding import Encoder, Text
+from icl_lab.prompts.units import Passage, Unit
+from icl_lab.tasks.examples import Example, Task
+
+
+class Pool:
+    """Pool examples are addressed by position in `task.pool`."""
+
+    def __init__(self, task: Task, encoder: Encoder, unit: Unit) -> None:
+        self.task, self.encoder, self._unit = task, encoder, unit
+        self._passages: dict[int, Passage] = {}
+
+    def __len__(self) -> int:
+        return len(self.task.pool)
+
+    def read(self, example: Example, lead: str, tail: str, opens: bool = False) -> Passage:
+        text = _text(example, lead, tail, opens)
+        return self._unit.read(text, self.encoder.encode(text))
+
+    def passage(self, position: int) -> Passage:
+        """A demonstration as it stands behind another: separator, input and cue."""
+        if position not in self._passages:
+            template = self.task.template
+            self._passages[position] = self.read(self.task.pool[position], template.separator, template.cue)
+        return self._passages[position]
+
+    @cached_property
+    def index(self) -> sparse.csc_array:
+        """[pool examples, symbols]: how often each holds each."""
+        template = self.task.template
+        texts = [_text(example, template.separator, template.cue, False) for example in self.task.pool]
+        self._passages = dict(enumerate(map(self._unit.read, texts, self.encoder.encode_all(texts))))
+        symbols = [passage.symbols for passage in self._passages.values()]
+        rows = np.repeat(np.arange(len(self)), [len(row) for row in symbols])
+        shape = (len(self), len(self._unit.alphabet.names))
+        return sparse.csc_array((np.ones(len(rows), np.int32), (rows, np.concatenate(symbols))), shape)
+
+    def holding(self, symbol: int) -> np.ndarray:
+        return self.index.indices[self.index.indptr[symbol] : self.index.indptr[symbol + 1]]
+
+    def twins(self, example: Example) -> list[int]:
+        """The pool examples that have the same text."""
+        return self._by_text.get(example.normalized(), [])
+
+    @cached_property
+    def apart_from_test(self) -> np.ndarray:
+        """The pool examples whose text is nowhere in the test split."""
+        twins = [position for example in self.task.test for position in self.twins(example)]
+        return np.setdiff1d(np.arange(len(self)), twins)
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        return np.array([example.label for example in self.task.pool])
+
+    @cached_property
+    def _by_text(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for position, example in enumerate(self.task.pool):
+            positions.setdefault(example.normalized(), []).append(position)
+        return positions
+
+
+def _text(example: Example, lead: str, tail: str, opens: bool) -> Text:
+    spans = tuple((start + len(lead), end + len(lead)) for start, end in example.spans)
+    return Text(lead + example.text + tail, spans, opens=opens)
