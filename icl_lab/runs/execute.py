@@ -1,0 +1,180 @@
+"""Running one job: share its steps among the ranks, save rows as they come, merge them at the end."""
+
+import gc
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import torch
+from tqdm import tqdm
+
+from icl_lab.engine.loading import default_budget
+from icl_lab.errors import UserError
+from icl_lab.runs.identity import Job, package_versions
+from icl_lab.runs.ranks import Failure, Ranks
+from icl_lab.runs.state import LOG, STATE, State, clear_failure, write_failure
+from icl_lab.runs.store import Parts, RunStore
+from icl_lab.runs.work import Row, Work
+
+log = logging.getLogger(__name__)
+
+
+def execute(
+    job: Job,
+    prepare: Callable[[], Work],
+    ranks: Ranks,
+    slurm_job: str | None = None,
+    slurm_log: Path | None = None,
+) -> Failure | None:
+    """Every rank calls this. A failure is recorded in the run's folder and returned, on every rank."""
+    store = RunStore(job.folder)
+    log_path = slurm_log or job.folder / LOG
+    work: Work
+
+    def claim() -> bool:
+        held.enter_context(store.lock())
+        if store.is_done():
+            return False
+        held.enter_context(_logging_to(job.folder / LOG))
+        clear_failure(job.folder)
+        State.here(str(job.digest), log_path, job.items, True, slurm_job).write(job.folder)
+        store.save_config(job.cell.resolved)
+        return True
+
+    def score() -> str:
+        nonlocal work
+        device = _device(job, ranks)
+        work = prepare()
+        _score(job, work, store.parts(work.digest), device, ranks)
+        return device
+
+    def finish(device: str) -> None:
+        provenance = {
+            "settings": job.settings,
+            "packages": package_versions(),
+            "commit": job.commit,
+            "device": device if device == "cpu" else torch.cuda.get_device_name(device),
+            "dtype": job.settings.get("model.dtype"),
+            "ranks": ranks.count,
+            **work.notes,
+        }
+        store.finish(store.parts(work.digest), work.item_ids, provenance)
+        (job.folder / STATE).unlink(missing_ok=True)
+
+    with ExitStack() as held:
+        try:
+            if ranks.on_main(claim):
+                ranks.on_main(partial(finish, ranks.on_all(score)))
+        except Failure as failure:
+            # In step, since a launcher kills all ranks as soon as one exits. The disk may be the cause.
+            with suppress(Failure):
+                ranks.on_main(partial(_record, job, failure, log_path))
+            return failure
+    return None
+
+
+def _device(job: Job, ranks: Ranks) -> str:
+    if job.cell.device == "cpu":
+        return "cpu"
+    visible = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if visible == 0:
+        raise UserError(
+            "This job needs a GPU, but PyTorch sees none. Check the GPU request, the set-up lines and that "
+            "PyTorch is a CUDA build; or set device=cpu."
+        )
+    index = ranks.local_index % visible
+    torch.cuda.set_device(index)
+    return f"cuda:{index}"
+
+
+def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> None:
+    """The steps are planned for the whole cell, so a row is the same after a resume or on other ranks."""
+    budget = job.cell.batch_tokens or default_budget(job.cell.device)
+    mine = {
+        work.item_ids[item] for step in work.plan(budget)[ranks.index :: ranks.count] for item in step.items
+    }
+    saved = parts.item_ids()
+    todo = mine - saved
+    if saved and ranks.is_main:
+        log.info("Resuming: %d of %d items are saved.", len(saved), len(work.item_ids))
+    label = f"rank 0 of {ranks.count}" if ranks.count > 1 else None
+    pace = 0.2 if sys.stderr.isatty() else 30  # a log file needs few updates
+    bar = tqdm(
+        desc=label,
+        total=len(mine),
+        initial=len(mine - todo),
+        unit="item",
+        mininterval=pace,
+        maxinterval=60,
+        disable=not ranks.is_main,
+    )
+    with bar, _saving(parts, work.schema, job.cell.save_seconds) as save:
+        while todo:
+            steps = [step for step in work.plan(budget) if any(work.item_ids[i] in todo for i in step.items)]
+            try:
+                for rows in work.run(steps, device):
+                    wanted = [row for row in rows if row["item_id"] in todo]
+                    save(wanted)
+                    finished = {row["item_id"] for row in wanted}
+                    todo -= finished
+                    bar.update(len(finished))
+                return
+            except torch.OutOfMemoryError as error:
+                failed = next(step for step in steps if any(work.item_ids[i] in todo for i in step.items))
+                if all(len(step.items) == 1 for step in steps):
+                    raise UserError(
+                        "A single prompt does not fit in GPU memory. Raise model.gpus or lower shots."
+                    ) from error
+                budget = max(1, min(budget, failed.tokens) // 2)
+            log.warning("Out of GPU memory; going on with batch_tokens=%d.", budget)
+            gc.collect()
+            torch.cuda.empty_cache()
+
+
+@contextmanager
+def _saving(parts: Parts, schema: pa.Schema, interval: float) -> Iterator[Callable[[list[Row]], None]]:
+    """Collect rows and write them every `interval` seconds, and on the way out after an error or signal."""
+    unsaved: list[Row] = []
+    since = time.monotonic()
+
+    def flush() -> None:
+        nonlocal since
+        if unsaved:
+            parts.add(pa.Table.from_pylist(unsaved, schema), time.monotonic() - since)
+            unsaved.clear()
+            since = time.monotonic()
+
+    def save(rows: list[Row]) -> None:
+        unsaved.extend(rows)
+        if time.monotonic() - since >= interval:
+            flush()
+
+    try:
+        yield save
+    finally:
+        flush()
+
+
+def _record(job: Job, failure: Failure, log_path: Path) -> None:
+    write_failure(job.folder, failure.cause, log_path)
+    with (job.folder / LOG).open("a", encoding="utf-8") as file:
+        file.write(failure.trace)
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+    logging.getLogger("icl_lab").addHandler(handler)
+    try:
+        log.info("Running %s", path.parent.name)
+        yield
+    finally:
+        logging.getLogger("icl_lab").removeHandler(handler)
+        with suppress(OSError):
+            handler.close()

@@ -1,0 +1,64 @@
+"""What an unfinished run says of itself: who has it, and why it failed."""
+
+import getpass
+import os
+import socket
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import psutil
+
+from icl_lab.files import read_json, write_json
+
+STATE = "state.json"
+FAILURE = "failure.json"
+LOG = "log.txt"
+
+
+@dataclass(frozen=True)
+class State:
+    digest: str  # names the parts that count
+    log: str
+    items: int
+    started: bool
+    user: str
+    host: str
+    pid: int
+    born: float  # the process's start time, since a pid is used again
+    slurm_job: str | None  # set for the jobs that a sweep submits
+
+    @staticmethod
+    def here(digest: str, log: Path, items: int, started: bool, slurm_job: str | None = None) -> "State":
+        process = (getpass.getuser(), socket.gethostname(), os.getpid(), psutil.Process().create_time())
+        return State(digest, str(log), items, started, *process, slurm_job)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / STATE, asdict(self))
+
+    @staticmethod
+    def read(folder: Path) -> "State | None":
+        saved = read_json(folder / STATE)
+        return State(**saved) if saved else None
+
+    def process_is_gone(self) -> bool:
+        """Known only on the process's own host."""
+        if self.host != socket.gethostname():
+            return False
+        try:
+            process = psutil.Process(self.pid)
+            return abs(process.create_time() - self.born) > 5 or process.status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+
+def write_failure(folder: Path, cause: str, log: Path) -> None:
+    write_json(folder / FAILURE, {"cause": cause, "log": str(log)})
+
+
+def read_failure(folder: Path) -> tuple[str, str] | None:
+    saved = read_json(folder / FAILURE)
+    return (saved["cause"], saved["log"]) if saved else None
+
+
+def clear_failure(folder: Path) -> None:
+    (folder / FAILURE).unlink(missing_ok=True)

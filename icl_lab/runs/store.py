@@ -1,0 +1,138 @@
+"""One run's folder: saved parts while it runs, results.parquet once it is whole.
+
+Every file is written atomically, each part has a name of its own, and merging keeps an item once.
+So two jobs on one cell cannot corrupt it, even where the file system has no locks.
+"""
+
+import fcntl
+import io
+import logging
+import shutil
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from icl_lab.errors import UserError
+from icl_lab.files import fingerprint, read_json, write_atomic, write_json
+from icl_lab.runs.format import CONFIG, FORMAT_VERSION, PROVENANCE, RESULTS
+
+log = logging.getLogger(__name__)
+
+REDO = "redo.json"  # present from force=true until the new results have replaced the old
+UNREADABLE = (OSError, pa.ArrowException)
+
+
+@dataclass(frozen=True)
+class RunStore:
+    folder: Path
+
+    def is_done(self) -> bool:
+        return (self.folder / RESULTS).exists() and not (self.folder / REDO).exists()
+
+    def is_damaged(self) -> bool:
+        """Whether a finished run's files no longer read back whole."""
+        try:
+            _read(self.folder / RESULTS)
+        except UNREADABLE:
+            return True
+        return read_json(self.folder / PROVENANCE) is None
+
+    def start_over(self) -> None:
+        """Disown all saved work. Old results stay readable until the new ones are whole."""
+        write_json(self.folder / REDO, uuid.uuid4().hex)
+
+    def parts(self, digest: str) -> "Parts":
+        return Parts(self.folder / "parts" / fingerprint([digest, read_json(self.folder / REDO)]))
+
+    def save_config(self, config: dict[str, Any]) -> None:
+        write_atomic(self.folder / CONFIG, yaml.safe_dump(config, sort_keys=False))
+
+    def finish(self, parts: "Parts", item_ids: Sequence[int], provenance: dict[str, Any]) -> None:
+        """Merge the parts. results.parquet is written last, so that it marks a whole run."""
+        tables = list(parts.read())
+        if self.is_done():  # another job got there first
+            return
+        saved = {item for table in tables for item in table["item_id"].to_pylist()}
+        if missing := set(item_ids) - saved:
+            raise UserError(
+                f"The saved rows of {len(missing)} items went missing from {parts.folder}. "
+                "Repeat the command to score them again."
+            )
+        timings = {
+            "seconds": round(sum(float(table.schema.metadata[b"seconds"]) for table in tables), 2),
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+        }
+        write_json(
+            self.folder / PROVENANCE, {"format_version": FORMAT_VERSION, **provenance, "timings": timings}
+        )
+        write_atomic(self.folder / RESULTS, _serialized(_each_item_once(tables)))
+        (self.folder / REDO).unlink(missing_ok=True)
+        shutil.rmtree(self.folder / "parts", ignore_errors=True)
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Wait for any other job on this cell, to save the double work. The lock dies with its process."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / ".lock").open("a") as file:
+            with suppress(OSError):  # some cluster file systems are mounted without locks
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    log.info("Another job is working on %s; waiting for it.", self.folder.name)
+                    fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The rows saved so far. A part holds whole items."""
+
+    folder: Path
+
+    def add(self, table: pa.Table, seconds: float) -> None:
+        table = table.replace_schema_metadata({"seconds": str(seconds)})
+        write_atomic(self.folder / f"{uuid.uuid4().hex}.parquet", _serialized(table))
+
+    def read(self, quiet: bool = False) -> Iterator[pa.Table]:
+        for path in sorted(self.folder.glob("*.parquet")):
+            try:
+                yield _read(path)
+            except UNREADABLE:
+                if not quiet and path.exists():
+                    log.warning("%s is damaged. Its items are scored again; the others are kept.", path)
+                    with suppress(OSError):
+                        path.rename(path.with_suffix(".damaged"))
+
+    def item_ids(self, quiet: bool = False) -> set[int]:
+        """With `quiet`, damaged parts are passed over but neither reported nor set aside."""
+        return {item for table in self.read(quiet) for item in table["item_id"].to_pylist()}
+
+
+def _each_item_once(tables: Sequence[pa.Table]) -> pa.Table:
+    seen: set[int] = set()
+    kept = []
+    for table in tables:
+        ids = table["item_id"].to_pylist()
+        kept.append(table.filter(np.array([item not in seen for item in ids], bool)))
+        seen.update(ids)
+    return pa.concat_tables(kept).sort_by("item_id").replace_schema_metadata(None)  # a stable sort
+
+
+def _serialized(table: pa.Table) -> bytes:
+    buffer = io.BytesIO()
+    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
+    return buffer.getvalue()
+
+
+def _read(path: Path) -> pa.Table:
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        return file.read()

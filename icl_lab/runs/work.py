@@ -1,0 +1,32 @@
+"""What a study hands to the runner, which then sees to ranks, saving and resuming."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+Row = dict[str, Any]  # has an `item_id`
+
+
+class Step(Protocol):
+    """Items that are computed together."""
+
+    @property
+    def items(self) -> Sequence[int]:
+        """Indices into `Work.item_ids`."""
+
+    @property
+    def tokens(self) -> int: ...
+
+
+class Work(Protocol):
+    item_ids: list[int]
+    schema: pa.Schema
+    digest: str  # of the exact inputs; saved progress counts only if it was made from the same ones
+    notes: dict[str, Any]  # added to the provenance
+
+    def plan(self, budget: int) -> Sequence[Step]:
+        """Every item in one step of about `budget` tokens. Always the same plan for the same budget."""
+
+    def run(self, steps: Sequence[Any], device: str) -> Iterator[list[Row]]:
+        """The rows of each step in turn. They don't depend on which other steps are run."""
