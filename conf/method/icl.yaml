@@ -1,0 +1,2 @@
+# The demonstrations stand in the prompt.
+_target_: icl_lab.methods.in_context.InContext

@@ -1,0 +1,1 @@
+"""Ways for a model to get its demonstrations: prompts in, answers out."""

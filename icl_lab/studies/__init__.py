@@ -1,0 +1,1 @@
+"""One module or folder per question: a cell in, work that yields result rows out."""

@@ -1,0 +1,36 @@
+"""A cell's prompts."""
+
+from typing import Any
+
+from icl_lab.config import Cell
+from icl_lab.prompts.builder import Prompt, PromptBuilder
+from icl_lab.prompts.encoding import Tokens
+from icl_lab.studies.resources import Resources
+from icl_lab.tasks.examples import Example
+from icl_lab.tasks.loading import subsample
+
+
+def make_builder(cell: Cell, shared: Resources) -> PromptBuilder:
+    return PromptBuilder(
+        cell, shared.pool(cell), shared.unit(cell), shared.groups(cell), shared.context_length(cell)
+    )
+
+
+def queries(cell: Cell, shared: Resources) -> list[Example]:
+    test = shared.task(cell).test
+    return [test[row] for row in subsample(len(test), cell.limit)]
+
+
+def build_prompts(cell: Cell, shared: Resources | None = None) -> list[Prompt]:
+    shared = shared or Resources()
+    return list(map(make_builder(cell, shared).build, queries(cell, shared)))
+
+
+def sample(builder: PromptBuilder, query: Example) -> dict[str, Any]:
+    """One item's plain and ciphered prompts, as pieces of text that are marked where the cipher acts."""
+
+    def pieces(prompt: Prompt) -> list[tuple[str, bool]]:
+        return builder.pool.encoder.pieces(Tokens(prompt.request.prompt, prompt.roles))
+
+    plain, ciphered = builder.build_plain(query), builder.build(query)
+    return {"item_id": query.id, "plain": pieces(plain), "ciphered": pieces(ciphered)}

@@ -1,0 +1,169 @@
+"""The classification loop: prompts in, one row per test item out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from icl_lab.config import STRICT, Cell
+from icl_lab.engine.batching import Batch, plan_batches
+from icl_lab.errors import UserError
+from icl_lab.files import fingerprint
+from icl_lab.methods import overlap
+from icl_lab.methods.answers import Answer
+from icl_lab.prompts.builder import Prompt
+from icl_lab.prompts.encoding import CIPHERED, TEMPLATE
+from icl_lab.runs.format import Settings
+from icl_lab.runs.work import Row
+from icl_lab.studies.classify.prompts import make_builder, queries, sample
+from icl_lab.studies.resources import Resources
+from icl_lab.studies.study import common_settings, component_settings, digest_of
+
+# Part of every run's identity. Raise it when a correction changes the numbers, so that old runs are neither
+# reused nor pooled with new ones.
+REVISION = 1
+
+CELL_COLUMNS = ("model", "dataset", "cipher", "shuffle", "shots", "seed", "labels", "method")
+SCHEMA = pa.schema(
+    {
+        "model": pa.string(),
+        "dataset": pa.string(),
+        "cipher": pa.string(),
+        "shuffle": pa.float64(),
+        "shots": pa.int64(),
+        "seed": pa.int64(),
+        "labels": pa.string(),
+        "method": pa.string(),
+        "item_id": pa.int64(),
+        "demo_ids": pa.list_(pa.int64()),
+        "demo_labels": pa.list_(pa.int64()),
+        "prompt_ids": pa.list_(pa.int32()),
+        "choice_ids": pa.list_(pa.list_(pa.int32())),
+        "logprobs": pa.list_(pa.float32()),
+        "label": pa.int64(),
+        "prediction": pa.int64(),
+        "correct": pa.bool_(),
+        "generated": pa.string(),
+        "n_prompt_tokens": pa.int64(),
+        "n_input_tokens": pa.int64(),
+        "n_ciphered_tokens": pa.int64(),
+        "n_dropped_demos": pa.int64(),
+    }
+)
+
+
+@dataclass(frozen=True)
+class Classify:
+    __pydantic_config__ = STRICT
+
+    def settings(self, cell: Cell, shared: Resources) -> Settings:
+        _check(cell, shared)
+        words, n_test = shared.words(cell), len(shared.task(cell).test)
+        word_list = cell.cipher.words
+        if words is not None and word_list != "nouns":
+            word_list = f"{Path(word_list).stem}-{fingerprint(sorted(words))[:8]}"
+        limits = (
+            {"model.max_length": cell.model.max_length}
+            if cell.overflow == "drop" and cell.model.max_length
+            else {}
+        )
+        return {
+            "study": "classify",
+            "revision": REVISION,
+            **common_settings(cell, shared),
+            "cipher.bands": cell.cipher.n_bands,
+            "cipher.unit": cell.cipher.unit,
+            "cipher.key": cell.cipher.key,
+            "cipher.words": word_list,
+            "frequencies": cell.frequencies.build().name,
+            "frequencies.fingerprint": shared.frequency_fingerprint(cell),
+            "shuffle": abs(cell.shuffle),  # never -0.0
+            "limit": min(cell.limit or n_test, n_test),
+            "sampling": cell.sampling,
+            "paired": cell.paired,
+            **component_settings("labels", cell.labels.build()),
+            **component_settings("method", cell.method.build()),
+            "retokenize": cell.retokenize and cell.cipher.unit == "token",
+            "scoring": cell.scoring,
+            "chat": cell.chat,
+            "overflow": cell.overflow,
+            **limits,
+        }
+
+    def prepare(self, cell: Cell, shared: Resources) -> "Classification":
+        return Classification(cell, shared, self.settings(cell, shared))
+
+
+def _check(cell: Cell, shared: Resources) -> None:
+    if cell.scoring == "generate" and not cell.model.has_weights:
+        raise UserError("model=overlap cannot generate text. Set scoring=logprob.")
+    if cell.scoring == "generate" and shared.task(cell).answers_are_text:
+        raise UserError("scoring=generate searches for a label, and continuations have none. Use logprob.")
+    if cell.cipher.unit == "letter" and cell.cipher.words != "all":
+        raise UserError("cipher.words selects words, not letters. Set cipher.unit to token or word.")
+
+
+class Classification:
+    schema = SCHEMA
+
+    def __init__(self, cell: Cell, shared: Resources, settings: Settings) -> None:
+        self._cell, self._shared = cell, shared
+        self._columns = {column: settings[column] for column in CELL_COLUMNS}
+        builder, items = make_builder(cell, shared), queries(cell, shared)
+        self._prompts = list(map(builder.build, items))
+        self.item_ids = [item.id for item in items]
+        self.digest = digest_of(
+            ids for prompt in self._prompts for ids in (prompt.request.prompt, *prompt.request.choices)
+        )
+        self.notes: dict[str, Any] = {
+            "parameters": shared.checkpoint(cell).parameters if cell.model.has_weights else None,
+            "warnings": self._warnings(),
+            "samples": [sample(builder, items[0])],
+        }
+
+    def plan(self, budget: int) -> list[Batch]:
+        return plan_batches([prompt.request for prompt in self._prompts], budget)
+
+    def run(self, steps: Sequence[Batch], device: str) -> Iterator[list[Row]]:
+        cell, shared, prompts = self._cell, self._shared, self._prompts
+        if cell.model.has_weights:
+            model = shared.model(cell, device)
+            answers = cell.method.build().answer(model, shared.encoder(cell), prompts, steps, cell.scoring)
+        else:
+            answers = ([overlap.vote(prompts[item]) for item in batch.items] for batch in steps)
+        for batch, answered in zip(steps, answers, strict=True):
+            yield [
+                self._row(prompts[item], answer) for item, answer in zip(batch.items, answered, strict=True)
+            ]
+
+    def _row(self, prompt: Prompt, answer: Answer) -> Row:
+        prediction = answer.prediction(prompt.choices)
+        return {
+            **self._columns,
+            "item_id": prompt.item_id,
+            "demo_ids": prompt.demo_ids,
+            "demo_labels": prompt.demo_labels,
+            "prompt_ids": prompt.request.prompt,
+            "choice_ids": prompt.request.choices,
+            "logprobs": answer.logprobs,
+            "label": prompt.label,
+            "prediction": prediction,
+            "correct": prediction == prompt.label,
+            "generated": answer.generated,
+            "n_prompt_tokens": len(prompt.roles),
+            "n_input_tokens": np.count_nonzero(prompt.roles != TEMPLATE),
+            "n_ciphered_tokens": np.count_nonzero(prompt.roles == CIPHERED),
+            "n_dropped_demos": prompt.n_dropped,
+        }
+
+    def _warnings(self) -> list[str]:
+        warnings = []
+        if cut := [prompt.n_dropped for prompt in self._prompts if prompt.n_dropped]:
+            warnings.append(f"{len(cut)} prompts lost up to {max(cut)} demonstrations to fit the context.")
+        ciphers = self._cell.shuffle > 0 and self._columns["cipher"] != "none"
+        if ciphers and not any((prompt.roles == CIPHERED).any() for prompt in self._prompts):
+            warnings.append("No token of any prompt was ciphered. Check frequencies and cipher.words.")
+        return warnings

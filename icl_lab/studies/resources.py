@@ -1,0 +1,106 @@
+"""What the cells of a sweep share, so that each model is loaded and each pool tokenized once."""
+
+import gc
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+
+from icl_lab.checkpoints import Checkpoint, find_checkpoint
+from icl_lab.config import Cell
+from icl_lab.engine.loading import load_model
+from icl_lab.errors import UserError
+from icl_lab.files import fingerprint
+from icl_lab.prompts.encoding import Encoder
+from icl_lab.prompts.keys import Groups
+from icl_lab.prompts.lexicon import allowed_words
+from icl_lab.prompts.pool import Pool
+from icl_lab.prompts.units import SpellingUnit, TokenUnit, Unit
+from icl_lab.tasks.examples import Task
+from icl_lab.tasks.loading import load_task
+
+T = TypeVar("T")
+
+
+class Resources:
+    def __init__(self) -> None:
+        self._made: dict[str, Any] = {}
+        self._model: tuple[object, Any] | None = None
+
+    def checkpoint(self, cell: Cell) -> Checkpoint:
+        """For the overlap learner, the checkpoint that lends its tokenizer."""
+        source = cell.model.id if cell.model.has_weights else cell.model.tokenizer
+        if source is None:
+            raise UserError("The overlap learner needs a tokenizer. Use model=overlap.")
+        revision = cell.model.revision
+        found = self._once(["checkpoint", source, revision], lambda: find_checkpoint(source, revision))
+        return self._once(["checkpoint", source, found.revision], lambda: found)
+
+    def context_length(self, cell: Cell) -> int | None:
+        own = self.checkpoint(cell).context_length if cell.model.has_weights else None
+        return min(filter(None, (own, cell.model.max_length)), default=None)
+
+    def encoder(self, cell: Cell) -> Encoder:
+        checkpoint = self.checkpoint(cell)
+        return self._once(["encoder", checkpoint], lambda: Encoder(checkpoint.tokenizer))
+
+    def task(self, cell: Cell) -> Task:
+        return self._once(
+            ["task", cell.dataset, cell.data_dir], lambda: load_task(cell.dataset, cell.data_dir)
+        )
+
+    def frequency_fingerprint(self, cell: Cell) -> str:
+        return self._once([cell.frequencies], lambda: fingerprint(cell.frequencies.build().identity()))
+
+    def words(self, cell: Cell) -> frozenset[str] | None:
+        return self._once(["words", cell.cipher.words], lambda: allowed_words(cell.cipher.words))
+
+    def unit(self, cell: Cell) -> Unit:
+        def make() -> Unit:
+            if cell.cipher.unit == "token":
+                return TokenUnit(self.encoder(cell), cell.frequencies.build(), cell.retokenize)
+            return SpellingUnit(self.encoder(cell), cell.frequencies.build(), cell.cipher.unit)
+
+        return self._once(self._unit_key(cell), make)
+
+    def groups(self, cell: Cell) -> Groups:
+        return self._once(
+            ["groups", self._unit_key(cell), cell.cipher],
+            lambda: Groups(self.unit(cell).alphabet, cell.cipher.n_bands, self.words(cell)),
+        )
+
+    def pool(self, cell: Cell) -> Pool:
+        encoder = self.encoder(cell)
+        reading = "token" if cell.cipher.unit == "token" else self._unit_key(cell)
+        return self._once(
+            ["pool", encoder.fingerprint, reading, cell.dataset, cell.data_dir],
+            lambda: Pool(self.task(cell), encoder, self.unit(cell)),
+        )
+
+    def model(self, cell: Cell, device: str) -> Any:
+        """Only the latest model is kept, and it is freed before the next one loads."""
+        checkpoint = self.checkpoint(cell)
+        spread = device != "cpu" and cell.model.gpus > 1
+        wanted = (checkpoint, cell.model.dtype, device, spread)
+        if self._model is None or self._model[0] != wanted:
+            self._model = None
+            gc.collect()
+            torch.cuda.empty_cache()
+            checkpoint.fetch_weights()
+            self._model = wanted, load_model(str(checkpoint.folder), None, cell.model.dtype, device, spread)
+        return self._model[1]
+
+    def _unit_key(self, cell: Cell) -> list[object]:
+        return ["unit", self.encoder(cell).fingerprint, cell.cipher.unit, cell.retokenize, cell.frequencies]
+
+    def _once(self, key: list[object], make: Callable[[], T]) -> T:
+        """A refusal is remembered too: a hundred cells need not each wait for the same unreachable hub."""
+        name = repr(key)
+        if name not in self._made:
+            try:
+                self._made[name] = make()
+            except UserError as error:
+                self._made[name] = error
+        if isinstance(self._made[name], UserError):
+            raise self._made[name]
+        return self._made[name]

@@ -1,0 +1,56 @@
+"""What a study must offer, and the settings that all studies of a pre-trained model share."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any, Protocol
+
+import numpy as np
+
+from icl_lab.config import Cell
+from icl_lab.files import fingerprint
+from icl_lab.runs.format import Settings
+from icl_lab.runs.work import Work
+from icl_lab.studies.resources import Resources
+
+
+class Study(Protocol):
+    def settings(self, cell: Cell, shared: Resources) -> Settings:
+        """Everything that changes the numbers, and nothing else. Quick: finished cells need no more."""
+
+    def prepare(self, cell: Cell, shared: Resources) -> Work:
+        """Build and check all inputs, without loading weights."""
+
+
+def common_settings(cell: Cell, shared: Resources) -> Settings:
+    checkpoint, task = shared.checkpoint(cell), shared.task(cell)
+    model: Settings = {"model": checkpoint.name, "model.dtype": cell.model.dtype}
+    if not cell.model.has_weights:
+        model = {"model": cell.model.id, "model.tokenizer": checkpoint.name}
+    return {
+        **model,
+        "model.revision": checkpoint.revision,
+        "dataset": task.name,
+        "dataset.fingerprint": task.fingerprint,
+        "dataset.template": cell.dataset.template,
+        "dataset.format": fingerprint([asdict(task.template), cell.dataset.blank_column]),
+        **component_settings("cipher", cell.arm.build(), prefix="cipher.arm"),
+        "shots": cell.shots,
+        "seed": cell.seed,
+    }
+
+
+def component_settings(key: str, component: Any, prefix: str | None = None) -> Settings:
+    """A component's name, and each of its fields."""
+    fields = {
+        f"{prefix or key}.{field}": ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+        for field, value in asdict(component).items()
+    }
+    return {key: component.name, **fields}
+
+
+def digest_of(sequences: Iterable[Sequence[int] | np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for sequence in sequences:
+        digest.update(np.asarray(sequence, "<i8").tobytes() + b"|")
+    return digest.hexdigest()[:16]
