@@ -1,0 +1,2 @@
+# The cells run one after another in this process.
+name: local

@@ -1,0 +1,12 @@
+# @package _global_
+# The authors' protocol on two cores, with wordfreq in place of Wikipedia.
+retokenize: true
+paired: false
+scoring: generate
+shots: 10
+limit: 100
+hydra:
+  sweeper:
+    params:
+      dataset: sst2
+      cipher: bijective,nonbijective

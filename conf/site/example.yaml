@@ -1,0 +1,22 @@
+# @package _global_
+# Copy this file to conf/site/default.yaml, which git ignores and every launch reads.
+
+# With these two lines SLURM is the default, and cluster=local runs in place.
+defaults:
+  - override /cluster: slurm
+
+cluster:
+  partition: gpu
+  account: null
+  qos: null
+  gpu_request: gres  # how the site takes GPU requests: gres | gpus_per_node
+  gpu_type: null  # such as a100
+  # gpus: 0  # GPUs per task. Left out, each model asks for what it needs; 0 runs on CPUs.
+  tasks: 1  # ranks that share one cell's items, each with its own copy of the model
+  cpus: 4  # per task
+  memory_gb: 64  # per job; null leaves it to the site
+  minutes: 120  # per attempt: a job that runs out of time is requeued and resumes
+  requeues: 20  # how often after a timeout; after preemption, always
+  max_parallel: 32  # jobs of one array that run at once
+  setup: []  # shell lines run before each job, such as ["module load cuda", "export HF_HUB_OFFLINE=1"]
+  wait: true  # false returns once the jobs are queued

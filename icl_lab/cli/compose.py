@@ -1,0 +1,137 @@
+"""From command-line overrides to typed cells: Hydra's configs go no further than this file."""
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from hydra import initialize_config_dir
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from yaml import YAMLError
+
+from icl_lab.config import Cell, CipherConfig, parse
+from icl_lab.errors import UserError, first_line, suggest
+
+_PACKAGE = Path(__file__).parents[1]
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # wheel or checkout
+
+
+def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> list[Cell]:
+    """One cell for each combination of the swept values. `config_dir` holds further group files."""
+    with _loader(config_dir) as loader, _short_errors(loader):
+        sweep = loader.load_configuration("config", list(overrides), RunMode.MULTIRUN)
+        preset = [f"{key}={values}" for key, values in (sweep.hydra.sweeper.params or {}).items()]
+        axes = {}
+        for override in OverridesParser.create(loader).parse_overrides([*preset, *overrides]):
+            key = override.get_key_element()
+            if not override.is_sweep_override():
+                axes[key] = [str(override.input_line)]
+            elif override.is_discrete_sweep():
+                axes[key] = [f"{key}={value}" for value in override.sweep_string_iterator()]
+            else:
+                raise UserError(f"{override.input_line} is not a list of values. Write them as {key}=a,b,c.")
+        cells = []
+        for combination in itertools.product(*axes.values()):
+            config = loader.load_configuration("config", list(combination), RunMode.RUN)
+            OmegaConf.copy_cache(sweep, config)  # one ${now:...} for the whole sweep
+            HydraConfig.instance().set_config(config)  # for ${hydra:...}
+            cells.append(_cell(config))
+            OmegaConf.copy_cache(config, sweep)
+        if not cells:
+            raise UserError("This sweep has no cells. Give every swept key at least one value.")
+        return cells
+
+
+def compose_cell(overrides: Sequence[str]) -> Cell:
+    (cell,) = compose_cells(overrides)
+    return cell
+
+
+def _cell(config: DictConfig) -> Cell:
+    resolved = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
+    values = dict(resolved)
+    shared = {field.name for field in fields(CipherConfig)}
+    values["arm"] = _component("cipher", {k: v for k, v in resolved["cipher"].items() if k not in shared})
+    values["cipher"] = {key: value for key, value in resolved["cipher"].items() if key in shared}
+    for group in ("study", "frequencies", "labels", "method"):
+        values[group] = _component(group, resolved[group])
+    values.pop("preset", None)  # a preset's own scratch space, for interpolation
+
+    launcher = _plain(config, "hydra.launcher")
+    kind = launcher.pop("_target_").rpartition(".")[2]
+    if kind != ("SlurmLauncher" if resolved["cluster"]["name"] == "slurm" else "BasicLauncher"):
+        raise UserError("Choose the launcher with cluster=local or cluster=slurm, not with hydra/launcher.")
+    return parse(Cell, {**values, "resolved": resolved, "launcher": launcher})
+
+
+def _plain(config: DictConfig, key: str) -> Any:
+    value = OmegaConf.select(config, key, throw_on_missing=True)
+    if OmegaConf.is_config(value):
+        return OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+    return value
+
+
+def _component(group: str, values: dict[str, Any]) -> dict[str, Any]:
+    params = {key: value for key, value in values.items() if key != "_target_"}
+    return {"group": group, "target": values.get("_target_"), "params": params}
+
+
+@contextmanager
+def _loader(config_dir: str | None) -> Iterator[ConfigLoader]:
+    with initialize_config_dir(str(CONF), version_base="1.3"):
+        loader = GlobalHydra.instance().config_loader()
+        if config_dir is not None:
+            if not Path(config_dir).is_dir():
+                raise UserError(f"--config-dir {config_dir} is not a folder.")
+            loader.get_search_path().append("command-line", f"file://{Path(config_dir).absolute()}")
+            loader.repository.initialize_sources(loader.get_search_path())  # type: ignore[attr-defined]
+        yield loader
+
+
+@contextmanager
+def _short_errors(loader: ConfigLoader) -> Iterator[None]:
+    """Hydra answers a misspelt key by advising to add it; say what was probably meant instead."""
+    try:
+        yield
+    except MissingConfigException as error:
+        group, _, name = (error.missing_cfg_file or "").rpartition("/")
+        if not error.options:
+            raise UserError(first_line(error)) from error
+        hint = " Any other model runs with model.id=<hub id or folder>." if group == "model" else ""
+        raise UserError(f"There is no {group} '{name}'. {suggest(name, error.options)}{hint}") from error
+    except OverrideParseException as error:
+        raise UserError(
+            f"Cannot read '{error.override}'. Write key=value, and quote a value with special characters "
+            """twice: 'key="a (b)"'."""
+        ) from error
+    except MissingMandatoryValue as error:
+        raise UserError(f"'{error.full_key}' is not set. Give it a value.") from error
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        unknown = re.match(r"Could not override '([^']+)'", str(error))
+        if not unknown:
+            raise UserError(f"The config is not valid: {error} {error.__cause__ or ''}".strip()) from error
+        key, groups = unknown[1], loader.list_groups("")
+        if key in groups:
+            raise UserError(f"Write +{key}=..., with a plus sign.") from error
+        defaults = OmegaConf.to_container(loader.load_configuration("config", [], RunMode.RUN))
+        known = [name for name in _keys(defaults) if not name.startswith("hydra")]
+        close = suggest(key, known) if get_close_matches(key, known) else "`--help` lists the keys."
+        raise UserError(f"'{key}' is not a config key here. {close}") from error
+
+
+def _keys(tree: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in tree.items():
+        yield prefix + key
+        if isinstance(value, dict):
+            yield from _keys(value, f"{prefix}{key}.")

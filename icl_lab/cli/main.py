@@ -1,0 +1,82 @@
+"""`python launch.py` and `icl-lab`. Imports wait until needed, so help, tables and status skip torch."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from icl_lab.errors import UserError
+
+READERS = ("tables", "status", "report")
+
+
+def main() -> None:
+    logging.getLogger("icl_lab").addHandler(logging.StreamHandler())
+    logging.getLogger("icl_lab").setLevel(logging.INFO)
+    logging.getLogger("icl_lab").propagate = False
+    try:
+        sys.exit(run(sys.argv[1:]))
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print("\nStopped. Progress is saved: repeat the command to go on.", file=sys.stderr)
+        sys.exit(130)
+
+
+def run(arguments: Sequence[str]) -> int:
+    if arguments and arguments[0] in READERS:
+        return _read_results(arguments)
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--multirun", "-m", action="store_true")  # a single cell is a sweep of one
+    parser.add_argument("--config-dir", "-cd")
+    options, overrides = parser.parse_known_args(arguments)
+    if any(word.startswith("-") for word in overrides):
+        return _ask_hydra()
+
+    from icl_lab.cli.compose import compose_cells
+
+    cells = compose_cells(overrides, options.config_dir)
+
+    from icl_lab.cli.sweep import run_sweep
+
+    return run_sweep(cells)
+
+
+def _ask_hydra() -> int:
+    """--help, --cfg, --info and the like print what Hydra knows, and run nothing."""
+    import hydra
+
+    from icl_lab.cli.compose import CONF
+
+    @hydra.main(str(CONF), "config", version_base="1.3")
+    def refuse(_: object) -> None:
+        sys.exit("Error: this flag of Hydra's is not supported. Use key=value overrides and --config-dir.")
+
+    refuse()
+    return 0
+
+
+def _read_results(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="icl-lab", description="Read the runs in an output folder.")
+    parser.add_argument("command", choices=READERS)
+    parser.add_argument("output_dir", nargs="?", default="outputs")
+    options = parser.parse_args(arguments)
+    output_dir = Path(options.output_dir.removeprefix("output_dir=")).expanduser()
+
+    if options.command == "tables":
+        from icl_lab.analysis.tables import write_tables
+
+        print(write_tables(output_dir))
+    elif options.command == "report":
+        from icl_lab.analysis.report import write_report
+
+        print(f"Wrote {write_report(output_dir)}")
+    else:
+        from icl_lab.runs.format import run_folders
+        from icl_lab.runs.status import STAGES, survey, tally
+
+        statuses = sorted(survey(run_folders(output_dir)), key=lambda status: STAGES.index(status.stage))
+        print(*statuses, tally(statuses) or f"There are no runs in {output_dir}.", sep="\n")
+    return 0

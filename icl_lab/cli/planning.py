@@ -1,0 +1,105 @@
+"""From cells to frozen jobs. Every cell is checked, down to its prompts, before any of them starts."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from tqdm import tqdm
+
+from icl_lab.config import Cell
+from icl_lab.engine.loading import auto_dtype, default_budget
+from icl_lab.errors import UserError
+from icl_lab.runs.identity import Job, current_commit
+from icl_lab.runs.store import RunStore
+from icl_lab.runs.work import Work
+from icl_lab.studies.resources import Resources
+from icl_lab.studies.study import Study
+
+log = logging.getLogger(__name__)
+
+MAX_LISTED = 5
+
+
+def plan_jobs(cells: Sequence[Cell], shared: Resources, n_ranks: int) -> list[Job]:
+    """One job for each distinct run. Only those that still have to run get a `digest`."""
+    jobs: dict[object, Job] = {}
+    faults: dict[str, list[Cell]] = {}
+    for cell in tqdm(cells, "Checking cells", unit="cell", leave=False, delay=5):
+        try:
+            pinned = _pin(cell, shared, n_ranks)
+            job = Job(pinned, pinned.study.build().settings(pinned, shared), current_commit())
+            if job.folder not in jobs:
+                jobs[job.folder] = _measure(job, shared) if _is_wanted(job) else job
+        except UserError as error:
+            faults.setdefault(str(error), []).append(cell)
+    if faults:
+        raise UserError(_fault_list(faults, len(cells)))
+    return list(jobs.values())
+
+
+def prepare(job: Job, shared: Resources) -> Work:
+    """The job's work, which must still be what was planned."""
+    study: Study = job.cell.study.build()
+    settings = study.settings(job.cell, shared)
+    changed = [key for key in job.settings if settings.get(key) != job.settings[key]]
+    work = study.prepare(job.cell, shared)
+    if changed or work.digest != job.digest:
+        raise UserError(
+            f"This job's inputs changed after it was submitted ({', '.join(changed) or 'its prompts'}). "
+            "Restore the files, or repeat the command to run with the new ones."
+        )
+    return work
+
+
+def _pin(cell: Cell, shared: Resources, n_ranks: int) -> Cell:
+    """Settle whatever a job could otherwise decide differently on another day or node."""
+    on_slurm = cell.cluster.name == "slurm"
+    gpus = cell.cluster.gpus if on_slurm else cell.model.gpus
+    device = cell.device
+    if not cell.model.has_weights:
+        device = "cpu"
+    elif device == "auto":
+        has_gpu = on_slurm or (torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU") != "true")
+        device = "cuda" if has_gpu and (gpus or cell.launcher_has_gpus) else "cpu"
+    if device == "cuda" and gpus > 1 and (cell.launcher["tasks_per_node"] if on_slurm else n_ranks) > 1:
+        raise UserError(
+            "A job either spreads one model over GPUs or runs several ranks, not both. "
+            "Use one rank, or one GPU for each (model.gpus=1)."
+        )
+    dtype = auto_dtype(device) if cell.model.dtype == "auto" else cell.model.dtype
+    checkpoint = shared.checkpoint(cell)
+    revision = checkpoint.revision if checkpoint.on_hub else None
+    model = replace(cell.model, revision=revision, dtype=dtype, gpus=gpus)  # type: ignore[arg-type]
+    return replace(cell, model=model, device=device)
+
+
+def _is_wanted(job: Job) -> bool:
+    store = RunStore(job.folder)
+    return job.cell.force or not store.is_done() or store.is_damaged()
+
+
+def _measure(job: Job, shared: Resources) -> Job:
+    cell = job.cell
+    work: Work = cell.study.build().prepare(cell, shared)
+    for warning in work.notes["warnings"]:
+        log.warning("Warning for %s: %s", job.folder.name, warning)
+    saved = set() if cell.force else RunStore(job.folder).parts(work.digest).item_ids(quiet=True)
+    steps = work.plan(cell.batch_tokens or default_budget(cell.device)) if cell.model.has_weights else []
+    tokens = sum(
+        step.tokens for step in steps if any(work.item_ids[item] not in saved for item in step.items)
+    )
+    return replace(job, digest=work.digest, items=len(work.item_ids), tokens=tokens)
+
+
+def _fault_list(faults: dict[str, list[Cell]], n_cells: int) -> str:
+    if len(faults) == 1 and len(next(iter(faults.values()))) == n_cells:
+        return next(iter(faults))
+    lines = [f"{sum(map(len, faults.values()))} of {n_cells} cells cannot run, so none was started."]
+    for message, (cell, *others) in list(faults.items())[:MAX_LISTED]:
+        more = f" and {len(others)} more" if others else ""
+        lines.append(f"- {cell.model.id}, {cell.dataset.name}, {cell.shots} shots{more}: {message}")
+    if len(faults) > MAX_LISTED:
+        lines.append(f"- and {len(faults) - MAX_LISTED} other faults.")
+    return "\n".join(lines)

@@ -1,0 +1,44 @@
+"""`show_item=N`: one item's plain and ciphered prompts, without loading weights."""
+
+import os
+import sys
+
+from icl_lab.config import Cell
+from icl_lab.errors import UserError
+from icl_lab.studies.classify.prompts import make_builder, sample
+from icl_lab.studies.classify.study import Classify
+from icl_lab.studies.resources import Resources
+
+COLOUR = ("\x1b[1;33m", "\x1b[0m")
+BRACKETS = ("\u27e6", "\u27e7")
+
+
+def show_prompts(cell: Cell, shared: Resources) -> str:
+    study = cell.study.build()
+    if not isinstance(study, Classify):
+        raise UserError("show_item prints the prompts of study=classify only.")
+    settings, test = study.settings(cell, shared), shared.task(cell).test
+    if cell.show_item is None or cell.show_item >= len(test):
+        raise UserError(f"show_item={cell.show_item} is out of range: the items are 0 to {len(test) - 1}.")
+    query, builder = test[cell.show_item], make_builder(cell, shared)
+    pieces, prompt = sample(builder, query), builder.build(query)
+    return "\n".join(
+        [
+            f"=== {settings['dataset']}, item {query.id}, plain ===",
+            _highlighted(pieces["plain"]),
+            "",
+            f"=== cipher={settings['cipher']}, shuffle={cell.shuffle:g}, {len(prompt.roles)} tokens ===",
+            _highlighted(pieces["ciphered"]),
+            "",
+            f"Choices: {' | '.join(prompt.choices)}. Correct: {prompt.choices[prompt.label]}.",
+        ]
+    )
+
+
+def _highlighted(pieces: list[tuple[str, bool]]) -> str:
+    start, end = COLOUR if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else BRACKETS
+    shown = []
+    for text, marked in pieces:
+        body = text.lstrip(" ")
+        shown.append(f"{text.removesuffix(body)}{start}{body}{end}" if marked else text)
+    return "".join(shown)

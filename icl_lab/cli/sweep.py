@@ -1,0 +1,122 @@
+"""A sweep from start to end: plan it, run what is missing here or on SLURM, and say how it went."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from functools import partial
+
+import transformers
+
+from icl_lab.cli import slurm
+from icl_lab.cli.planning import plan_jobs, prepare
+from icl_lab.cli.show import show_prompts
+from icl_lab.config import Cell
+from icl_lab.errors import UserError
+from icl_lab.runs.execute import execute
+from icl_lab.runs.identity import Job
+from icl_lab.runs.ranks import Failure, Ranks
+from icl_lab.runs.state import LOG, State, clear_failure
+from icl_lab.runs.status import Status, survey, tally
+from icl_lab.runs.store import RunStore
+from icl_lab.studies.resources import Resources
+
+log = logging.getLogger(__name__)
+
+
+def run_sweep(cells: Sequence[Cell]) -> int:
+    """The exit code: 0 unless a cell failed."""
+    transformers.logging.disable_progress_bar()
+    shared = Resources()
+    if len({(cell.cluster.name, cell.dry_run, cell.prefetch, cell.show_item is None) for cell in cells}) > 1:
+        raise UserError("cluster, dry_run and prefetch hold for a whole sweep. Give each one value.")
+    mode = cells[0]
+    if mode.show_item is not None:
+        print(*(show_prompts(cell, shared) for cell in cells), sep="\n\n")
+        return 0
+    ranks = Ranks.join()
+    if ranks.count > 1 and mode.cluster.name == "slurm":
+        raise UserError("Every rank would submit the sweep. Use cluster.tasks, or cluster=local.")
+    if not ranks.is_main:
+        logging.getLogger("icl_lab").setLevel(logging.WARNING)
+    try:
+        jobs: list[Job] = ranks.on_main(partial(plan_jobs, cells, shared, ranks.count))
+        if mode.dry_run or mode.prefetch:
+            ranks.on_main(partial(_list, jobs) if mode.dry_run else partial(_prefetch, jobs, shared))
+            return 0
+        todo = ranks.on_main(partial(_announce, jobs))
+    except Failure as failure:
+        raise UserError(failure.cause if failure.expected else failure.trace) from failure
+
+    if mode.cluster.name == "local":
+        failed = _run_here(todo, shared, ranks)
+        summary = f"{len(jobs) - len(failed)} done" + (f", {len(failed)} failed" if failed else "")
+    else:
+        slurm.submit(todo, shared)
+        folders = [job.folder for job in jobs]
+        statuses = slurm.wait(folders) if mode.cluster.wait else survey(folders)
+        failed, summary = [status for status in statuses if status.stage == "failed"], tally(statuses)
+    if ranks.is_main:
+        print(*failed, f"{summary}. The runs are in {mode.output_dir}.", sep="\n")
+    return 1 if failed else 0
+
+
+def _announce(jobs: Sequence[Job]) -> list[Job]:
+    """Record the cells that will run, so that status knows of them whatever becomes of this process."""
+    missing = [job for job in jobs if job.digest]
+    todo = []
+    for job, status in zip(missing, survey([job.folder for job in missing]), strict=True):
+        store = RunStore(job.folder)
+        if status.in_queue and job.cell.cluster.name == "slurm":
+            continue
+        todo.append(job)
+        if job.cell.force:
+            store.start_over()
+        elif status.stage == "done" and store.is_damaged():
+            log.warning("The results in %s are damaged, so that cell runs again.", job.folder)
+            store.start_over()
+        if status.stage != "running" and not status.in_queue and not store.is_done():
+            store.save_config(job.cell.resolved)
+            State.here(str(job.digest), job.folder / LOG, job.items, started=False).write(job.folder)
+            clear_failure(job.folder)
+    notes = [f"{len(todo)} to run ({sum(job.tokens for job in todo):,} tokens)"]
+    if done := len(jobs) - len(missing):
+        notes.append(f"{done} already done and skipped (force=true redoes them)")
+    if queued := len(missing) - len(todo):
+        notes.append(f"{queued} already in the queue")
+    print(f"{_cells(len(jobs))}: {', '.join(notes)}.", flush=True)
+    return todo
+
+
+def _run_here(jobs: Sequence[Job], shared: Resources, ranks: Ranks) -> list[Status]:
+    failed = []
+    models = [job.cell.model for job in jobs]
+    for job in sorted(jobs, key=lambda job: models.index(job.cell.model)):  # each model loads once
+        if failure := execute(job, partial(prepare, job, shared), ranks):
+            failed.append(Status(job.folder, "failed", failure.cause, str(job.folder / LOG)))
+            if ranks.is_main:
+                print(f"Error: {failure.cause}" if failure.expected else failure.trace, file=sys.stderr)
+    return failed
+
+
+def _list(jobs: Sequence[Job]) -> None:
+    for job, status in zip(jobs, survey([job.folder for job in jobs]), strict=True):
+        stage = "done" if not job.digest else "queued" if status.in_queue else "to run"
+        print(f"{stage:<8} {job.folder.name}" + (f"  {job.tokens:,} tokens" if job.digest else ""))
+    missing = [job for job in jobs if job.digest]
+    print(
+        f"Dry run: {_cells(len(jobs))}, {len(jobs) - len(missing)} done, {len(missing)} to run, "
+        f"about {sum(job.tokens for job in missing):,} tokens to score."
+    )
+
+
+def _prefetch(jobs: Sequence[Job], shared: Resources) -> None:
+    """Planning has fetched tokenizers and data, and counted frequencies, for the cells that will run."""
+    for job in jobs:
+        shared.unit(job.cell)
+        if job.cell.model.has_weights:
+            shared.checkpoint(job.cell).fetch_weights()
+    print(f"Models, data and frequencies for {_cells(len(jobs))} are on disk; the jobs need no network.")
+
+
+def _cells(count: int) -> str:
+    return "1 cell" if count == 1 else f"{count} cells"
