@@ -143,7 +143,7 @@ def _tiles(tree_pass: TreePass, window: int | None, capped: bool, like: Tensor) 
 
 
 def _spans(tree: Tree, tuning: Tuning, causal_reach: int) -> Iterator[tuple[int, int, bool]]:
-    """Cut the nodes to compute into (start, stop, needs no mask): long branches apart, short ones together."""
+    """Cut the new nodes into (start, stop, needs no mask): long branches apart, short ones together."""
     forks = np.flatnonzero(np.diff(tree.positions[tree.kept :]) != 1) + tree.kept + 1
     waiting = tree.kept  # the first node that is in no span yet
     for start, stop in pairwise([tree.kept, *forks.tolist(), len(tree.tokens)]):

@@ -17,7 +17,7 @@ class Tuning:
     ahead: int  # batches started before the oldest one's scores are awaited
 
 
-CPU = Tuning(budget=1024, tile=64, causal_from=2048, ahead=0)
+CPU = Tuning(budget=2048, tile=128, causal_from=2048, ahead=0)
 GPU = Tuning(budget=8192, tile=512, causal_from=128, ahead=1)
 
 

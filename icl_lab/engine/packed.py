@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from icl_lab.engine.attention import KeysAndValues, TreePass, tree_attention
+from icl_lab.engine.cpu import fast_linear_layers
 from icl_lab.engine.devices import Tuning, to_device
 from icl_lab.engine.models import blocks, decode, rope_depends_on_length
 from icl_lab.engine.requests import Request
@@ -19,6 +20,11 @@ from icl_lab.engine.tree import build_tree, chain
 ARCHITECTURES = frozenset(
     {
         "Gemma2ForCausalLM",
+        "Gemma3ForCausalLM",
+        "GPTNeoXForCausalLM",
+        "MistralForCausalLM",
+        "Olmo2ForCausalLM",
+        "Qwen3ForCausalLM",
         "GPT2LMHeadModel",
         "GPTJForCausalLM",
         "LlamaForCausalLM",
@@ -47,6 +53,7 @@ class PackedScorer:
     def __init__(self, model: PreTrainedModel, tuning: Tuning) -> None:
         self.model = model
         self.tuning = tuning
+        self.fast_linear_layers = fast_linear_layers(blocks(model))
         self.prefix_tokens = np.empty(0, dtype=np.int32)
         self.prefix: KeysAndValues = {}
 
@@ -71,7 +78,7 @@ class PackedScorer:
         """[rows, width]: the final hidden states at these rows of the pass."""
         model, tree = self.model, tree_pass.tree
         read = to_device(rows, model.device)
-        with tree_attention(model), _only_at(blocks(model)[-1].mlp, read):
+        with tree_attention(model), _only_at(blocks(model)[-1].mlp, read), self.fast_linear_layers:
             output = model.base_model(
                 input_ids=to_device(tree.tokens[None, tree.kept :], model.device),
                 position_ids=to_device(tree.positions[None, tree.kept :], model.device),
@@ -84,7 +91,7 @@ class PackedScorer:
 
 @contextmanager
 def _only_at(mlp: nn.Module, rows: Tensor) -> Iterator[None]:
-    """Compute a position-wise module at these rows and give zeros elsewhere: right for the last layer only."""
+    """Compute a position-wise module at these rows, with zeros elsewhere: right for the last layer only."""
     shapes = []
 
     def select(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel
 
 from icl_lab.engine import plain
 from icl_lab.engine.batching import Batch
+from icl_lab.engine.cpu import reuse_freed_memory
 from icl_lab.engine.devices import to_host, tuning_for
 from icl_lab.engine.models import evaluating
 from icl_lab.engine.packed import PackedScorer, can_pack
@@ -21,8 +22,11 @@ def score(
     """Yield each batch with, for each of its items, the float32 summed log-probability of each choice.
 
     A batch's numbers don't depend on which other batches are scored. The model is changed only while a
-    batch is being computed, never while the caller has control.
+    batch is being computed, never while the caller has control. Its weights must stay the same until
+    the iterator ends.
     """
+    if model.device.type == "cpu":
+        reuse_freed_memory()
     tuning = tuning_for(model.device.type)
     packed = PackedScorer(model, tuning) if can_pack(model) else None
     started: deque[tuple[Batch, list[Request], Callable[[], np.ndarray]]] = deque()

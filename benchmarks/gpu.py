@@ -1,0 +1,118 @@
+"""The GPU benchmark: the Llama 3.1 8B architecture, with random weights, on prepared token ids.
+
+It needs only torch, transformers and this repository. `python -m benchmarks.workloads FILE` writes the ids.
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel
+
+from benchmarks.contenders import engine, engine_tokens, generate_loop
+from benchmarks.floor import flops_per_token, matrix_rate, seconds
+from benchmarks.token_file import read_requests
+from icl_lab.engine.devices import tuning_for
+from icl_lab.engine.requests import Request
+from icl_lab.engine.scoring import score_plain
+
+LLAMA_8B: dict[str, Any] = {
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 131072,
+    "rms_norm_eps": 1e-5,
+    "rope_parameters": {
+        "rope_type": "llama3",
+        "rope_theta": 500000.0,
+        "factor": 8.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 8192,
+    },
+}
+ROUNDS = 3
+SAMPLE = 16  # items that are generated, and scored by plain passes
+
+
+def random_llama(settings: dict[str, Any], device: str, dtype: torch.dtype) -> PreTrainedModel:
+    torch.manual_seed(0)
+    with torch.device(device):
+        return AutoModelForCausalLM.from_config(LlamaConfig(**settings), dtype=dtype).eval()
+
+
+def measure(model: PreTrainedModel, requests: Sequence[Request]) -> dict[str, float]:
+    sample, device_type = requests[:SAMPLE], model.device.type
+    engine(model, requests)  # a first call pays for set-up
+    generate_loop(model, sample[:1])
+    rates, scoring, looping = [], [], []
+    for _ in range(ROUNDS):
+        rates.append(matrix_rate(model, rows=tuning_for(device_type).budget, calls=50))
+        scoring.append(seconds(lambda: engine(model, requests)) / len(requests))
+        looping.append(seconds(lambda: generate_loop(model, sample)) / len(sample))
+    floor = engine_tokens(requests, device_type) * flops_per_token(model) / max(rates) / len(requests)
+    return {
+        "items per second": 1 / median(scoring),
+        "matrix rate, TFLOP/s": max(rates) / 1e12,
+        "share of the floor": floor / median(scoring),
+        "speed against the generate loop": median(looping) / median(scoring),
+        "peak GPU memory, GB": torch.cuda.max_memory_allocated() / 1e9 if device_type == "cuda" else 0,
+    }
+
+
+def accuracy(model: PreTrainedModel, requests: Sequence[Request]) -> dict[str, float]:
+    """The largest distances from plain float32 passes. Leaves the model in float32.
+
+    Two bfloat16 computations differ by rounding alone, so the engine is held to a plain pass's own error.
+    """
+
+    def plain() -> np.ndarray:
+        return np.concatenate([score_plain(model, request) for request in requests])
+
+    fast, slow = engine(model, requests), plain()
+    model.float()
+    exact = plain()
+    return {
+        "error of the engine": float(np.abs(fast - exact).max()),
+        "error of a plain pass": float(np.abs(slow - exact).max()),
+        "error of the engine in float32": float(np.abs(engine(model, requests) - exact).max()),
+    }
+
+
+def is_accurate(errors: dict[str, float]) -> bool:
+    allowed = max(3 * errors["error of a plain pass"], 1e-3)
+    return errors["error of the engine"] <= allowed and errors["error of the engine in float32"] <= 1e-3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="token ids, written by benchmarks.workloads")
+    path = parser.parse_args().file
+    if not path.is_file():
+        sys.exit(f"There is no file {path}. Write it with: python -m benchmarks.workloads {path}")
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs a GPU with 40 GB of memory. For the CPU: python -m benchmarks.run")
+    print(torch.cuda.get_device_name())
+    if not report(random_llama(LLAMA_8B, "cuda", torch.bfloat16), read_requests(path)):
+        sys.exit("The engine's scores are further from plain float32 passes than rounding explains.")
+
+
+def report(model: PreTrainedModel, requests: Sequence[Request]) -> bool:
+    """Print the figures, and say whether the scores were right."""
+    figures = measure(model, requests)
+    errors = accuracy(model, requests[:SAMPLE])
+    for label, value in (figures | errors).items():
+        print(f"{label:34}{value:.3g}")
+    return is_accurate(errors)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""The benchmarks' prompts, built by the same code as an experiment's.
+
+`python -m benchmarks.workloads FILE` writes workload A's token ids for `benchmarks.gpu`.
+"""
+
+import argparse
+from pathlib import Path
+
+from benchmarks.token_file import write_requests
+from icl_lab.cli.compose import compose_cell
+from icl_lab.engine.requests import Request
+from icl_lab.studies.classify.prompts import build_prompts
+
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+WORKLOADS = {
+    "A": ["dataset=sst2", "shots=20", "sampling=priority"],
+    "B": ["dataset=sst2", "shots=20", "sampling=fixed"],
+    "C": ["dataset=hellaswag", "dataset.template=continuation", "shots=10", "sampling=random"],
+}
+
+
+def build_requests(workload: str, items: int, model: str, data_dir: str | None) -> list[Request]:
+    overrides = [*WORKLOADS[workload], "cipher=none", f"limit={items}", f"model.id='{model}'"]
+    if data_dir is not None:
+        overrides.append(f"data_dir='{data_dir}'")
+    return [prompt.request for prompt in build_prompts(compose_cell(overrides))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Write workload A's token ids for benchmarks.gpu.")
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--items", type=int, default=256)
+    parser.add_argument("--model", default=MODEL, help="whose tokenizer to use")
+    parser.add_argument("--data-dir", help="read the data from this folder in place of the hub")
+    args = parser.parse_args()
+    write_requests(args.file, build_requests("A", args.items, args.model, args.data_dir))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,69 @@
+"""The logit lens: decode the output of every transformer block as if it were the last."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from icl_lab.engine.models import blocks, decode, evaluating
+from icl_lab.engine.packed import ARCHITECTURES, LOGIT_ROWS
+from icl_lab.engine.plain import forget_length
+from icl_lab.errors import UserError
+
+
+def layer_ranks(
+    model: PreTrainedModel,
+    prompt: np.ndarray,
+    positions: Sequence[int],
+    tokens: np.ndarray,
+    final_norm: bool = True,
+) -> np.ndarray:
+    """[layers, positions, k]: how many tokens each layer finds likelier than `tokens[position, k]`.
+
+    The output at a position predicts the token after it. Tokens with equal logits share a rank.
+    """
+    if type(model).__name__ not in ARCHITECTURES:
+        raise UserError(
+            f"The logit lens does not know where the layers of {type(model).__name__} are. "
+            f"Use a model of one of these kinds: {', '.join(sorted(ARCHITECTURES))}."
+        )
+    ranks = np.zeros((len(blocks(model)), *tokens.shape), dtype=np.int64)
+    with evaluating(model):
+        for layer, hidden in enumerate(_block_outputs(model, prompt, positions)):
+            if final_norm:
+                hidden = _final_norm(model)(hidden)
+            for start in range(0, len(positions), LOGIT_ROWS):
+                rows = slice(start, start + LOGIT_ROWS)
+                ranks[layer, rows] = _ranks(decode(model, hidden[rows]), tokens[rows])
+    return ranks
+
+
+def _block_outputs(model: PreTrainedModel, prompt: np.ndarray, positions: Sequence[int]) -> list[Tensor]:
+    """[positions, width] for each block. Hooks, because the last of `hidden_states` is already normalized."""
+    outputs = []
+
+    def record(_: nn.Module, inputs: tuple, output: Tensor) -> None:
+        outputs.append(output[0, list(positions)])
+
+    forget_length(model)
+    with ExitStack() as hooks:
+        for block in blocks(model):
+            hooks.enter_context(block.register_forward_hook(record))
+        ids = torch.tensor(prompt[None], dtype=torch.long, device=model.device)
+        model.base_model(input_ids=ids, use_cache=False)
+    return outputs
+
+
+def _final_norm(model: PreTrainedModel) -> nn.Module:
+    base = model.base_model
+    return next(getattr(base, name) for name in ("norm", "ln_f", "final_layer_norm") if hasattr(base, name))
+
+
+def _ranks(logits: Tensor, tokens: np.ndarray) -> np.ndarray:
+    if not logits.isfinite().all():  # a NaN would pass for rank 0
+        raise UserError("The logit lens met a logit that is not finite. Use bfloat16 or float32.")
+    chosen = logits.gather(1, torch.tensor(tokens, dtype=torch.long, device=logits.device))  # [rows, k]
+    return torch.stack([(logits > column[:, None]).sum(dim=1) for column in chosen.T], dim=1).cpu().numpy()
