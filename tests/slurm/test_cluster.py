@@ -1,0 +1,151 @@
+import json
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from icl_lab.analysis.tables import write_tables
+from icl_lab.runs.state import State
+from tests.support import wait_until
+from tests.troubles import TROUBLED, scored
+
+pytestmark = pytest.mark.slurm
+
+SLURM = ("cluster=slurm", "cluster.cpus=1", "cluster.minutes=30", "save_seconds=0")
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def accounted(job, field):
+    return slurm("sacct", "-n", "-X", "-P", f"--jobs={job}", f"--format={field}").split("\n")
+
+
+def job_number(output):
+    (number,) = re.findall(r"as SLURM job (\d+)", output)
+    return number
+
+
+def unbroken(lab, tmp_path, *overrides):
+    local = lab.at(tmp_path / "local")
+    assert local.run(*overrides) == 0
+    return local
+
+
+def held_job(lab, trouble):
+    wait_until((trouble / "held").exists)
+    (folder,) = lab.folders()
+    return State.read(folder).slurm_job
+
+
+def test_an_array_ends_in_the_tables_of_a_local_run(lab, tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ID", "999")  # as inside an allocation
+    monkeypatch.setenv("SLURM_NTASKS", "7")
+    lab = lab.at(tmp_path / "with space")
+    sweep = ("cipher=bijective,nonbijective", "shuffle=0.3,0.6")
+    code, output = lab.launch(*SLURM, *sweep)
+    assert code == 0, output
+    assert ["gres/gpu=1" in request for request in accounted(job_number(output), "ReqTRES")] == [True] * 4
+
+    local = unbroken(lab, tmp_path, *sweep)
+    assert lab.results() == local.results()
+    write_tables(lab.out), write_tables(local.out)
+    assert (lab.out / "tables/gaps.csv").read_text() == (local.out / "tables/gaps.csv").read_text()
+
+    code, output = lab.launch(*SLURM, *sweep)
+    assert code == 0 and "4 already done" in output and "Submitted" not in output
+
+
+@pytest.mark.parametrize(
+    ("interruption", "minutes", "logged"),
+    [
+        (("scancel", "--signal=USR2"), 30, "this job is preempted"),
+        (("scancel", "--signal=USR2"), 5, "this job is timed-out"),  # how submitit reads it in a short job
+        (("scontrol", "requeue"), 30, "Bypassing signal SIGTERM"),  # ends in SIGKILL
+    ],
+    ids=["preemption", "timeout", "requeue"],
+)
+def test_an_interrupted_job_resumes(lab, trouble, tmp_path, interruption, minutes, logged):
+    (trouble / "hold").touch()
+    launcher = lab.start(*SLURM, TROUBLED, f"cluster.minutes={minutes}")
+    job = held_job(lab, trouble)
+    log = State.read(lab.folders()[0]).log
+    slurm(*interruption, job)
+    wait_until(lambda: slurm("squeue", "-h", "-j", job, "-o", "%T") == "PENDING")
+    assert [status.stage for status in lab.statuses()] == ["waiting"]
+    (trouble / "hold").unlink()
+
+    output = launcher.communicate(timeout=300)[0]
+    assert launcher.returncode == 0, output
+    assert lab.results() == unbroken(lab, tmp_path).results()
+    assert len(scored(trouble)) == 12
+    assert logged in (text := slurm("cat", log)) and "Resuming" in text
+
+
+def test_a_killed_job_is_reported_after_the_launcher_has_gone(lab, trouble):
+    (trouble / "hold").touch()
+    launcher = lab.start(*SLURM, TROUBLED)
+    job = held_job(lab, trouble)
+    launcher.kill(), launcher.communicate()
+    (status,) = lab.statuses()
+    assert status.stage == "running" and re.match(rf"[1-9]/12 items, job {job}", status.detail)
+
+    code, output = lab.launch(*SLURM, TROUBLED, "cluster.wait=false")
+    assert code == 0 and "1 already in the queue" in output and "Submitted" not in output
+
+    slurm("scancel", job)
+    wait_until(lambda: "cancelled" in lab.statuses()[0].detail)
+    (status,) = lab.statuses()
+    assert status.stage == "failed" and "Running" in slurm("cat", status.log)
+    assert lab.results() == {}
+
+
+def test_two_tasks_share_one_cell(lab, trouble, tmp_path):
+    code, output = lab.launch(*SLURM, TROUBLED, "cluster.tasks=2", "cluster.gpu_request=gpus_per_node")
+    assert code == 0, output
+    assert "gres/gpu=2" in accounted(job_number(output), "ReqTRES")[0]
+    assert lab.results() == unbroken(lab, tmp_path).results()
+    assert {rank for rank, _ in scored(trouble)} == {0, 1} and len(scored(trouble)) == 12
+    assert json.loads((lab.folders()[0] / "provenance.json").read_text())["ranks"] == 2
+
+
+def test_a_failure_on_the_second_task_fails_the_job(lab, trouble):
+    (trouble / "fail-1").touch()
+    code, output = lab.launch(*SLURM, TROUBLED, "cluster.tasks=2")
+    assert code == 1 and "Rank 1: ZeroDivisionError: trouble on cue" in output
+    wait_until(lambda: accounted(job_number(output), "State")[0] not in ("RUNNING", "PENDING"))
+    assert accounted(job_number(output), "State") != ["COMPLETED"]
+    assert "troubles.py" in (lab.folders()[0] / "log.txt").read_text()
+
+
+def test_a_job_without_its_gpu_fails_beside_a_good_one(lab):
+    code, output = lab.launch(*SLURM, "device=cuda,cpu")  # the GPUs here are pretend
+    assert code == 1 and "needs a GPU" in output and "1 done, 1 failed" in output
+    wait_until(lambda: sorted(accounted(job_number(output), "State")) == ["COMPLETED", "FAILED"])
+
+
+def test_edits_do_not_reach_queued_jobs(lab, data_dir, tmp_path):
+    """An edited config is ignored, since the job was frozen; edited data fails its job by name."""
+    data = shutil.copytree(data_dir, tmp_path / "data")
+    preset = tmp_path / "conf/experiment/mine.yaml"
+    preset.parent.mkdir(parents=True)
+    preset.write_text("# @package _global_\nshuffle: 0.4\n")
+    sweep = (f"--config-dir={preset.parents[1]}", "+experiment=mine", "dataset=demo,sst2", f"data_dir={data}")
+    slurm("scontrol", "update", "PartitionName=gpu", "State=DOWN")
+    try:
+        code, output = lab.launch(*SLURM, *sweep, "cluster.wait=false")
+        assert code == 0 and "2 waiting" in output, output
+        preset.write_text("# @package _global_\nshuffle: [0.9\n")
+        shutil.copy(data / "sst2/train.parquet", data / "sst2/validation.parquet")
+    finally:
+        slurm("scontrol", "update", "PartitionName=gpu", "State=UP")
+    wait_until(lambda: {status.stage for status in lab.statuses()} == {"done", "failed"})
+    assert {row["shuffle"] for row in lab.rows()} == {0.4}
+    assert "changed after it was submitted (dataset.fingerprint" in lab.statuses()[1].detail
+
+
+def test_a_refused_submission_says_why(lab):
+    code, output = lab.launch(*SLURM, "cluster.partition=nowhere")
+    assert code == 2 and "invalid partition" in output and "Traceback" not in output

@@ -1,0 +1,97 @@
+"""Helpers for tests that launch the pipeline."""
+
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from icl_lab.cli.compose import compose_cell
+from icl_lab.cli.main import run
+from icl_lab.runs.format import run_folders
+from icl_lab.runs.status import survey
+from icl_lab.studies.classify.prompts import build_prompts
+from icl_lab.studies.resources import Resources
+
+ROOT = Path(__file__).parents[1]
+
+
+def wait_until(condition, seconds=240):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {condition}"
+        time.sleep(0.2)
+    return result
+
+
+@dataclass
+class Lab:
+    """The pipeline on a tiny model, writing to `out`. Later overrides replace earlier ones."""
+
+    model: Path
+    corpus: Path
+    out: Path
+    shared: Resources
+
+    def at(self, out):
+        return Lab(self.model, self.corpus, out, self.shared)
+
+    def overrides(self, *more):
+        basics = [
+            "~site",
+            f"model.id='{self.model}'",
+            "shots=4",
+            "limit=12",
+            "device=cpu",
+            "batch_tokens=200",
+        ]
+        if not any(word.startswith("frequencies=") for word in more):
+            basics += ["frequencies=file", f"frequencies.path='{self.corpus}'"]
+        if "model=overlap" in more:
+            basics[1] = f"model.tokenizer='{self.model}'"
+        words = [*basics, f"output_dir='{self.out}'", *more]
+        return list({word.partition("=")[0]: word for word in words}.values())
+
+    def cell(self, *more):
+        return compose_cell(self.overrides(*more))
+
+    def prompts(self, *more):
+        return build_prompts(self.cell(*more), self.shared)
+
+    def encoder(self, *more):
+        return self.shared.encoder(self.cell(*more))
+
+    def run(self, *more):
+        """In this process; returns the exit code."""
+        return run(self.overrides(*more))
+
+    def start(self, *more, through=()):
+        command = [sys.executable, *through, str(ROOT / "launch.py"), "-m", *self.overrides(*more)]
+        return subprocess.Popen(
+            command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        )
+
+    def launch(self, *more, through=()):
+        """In a process of its own; returns the exit code and all output."""
+        process = self.start(*more, through=through)
+        output = process.communicate(timeout=400)[0]
+        return process.returncode, output
+
+    def folders(self):
+        return run_folders(self.out)
+
+    def statuses(self):
+        return survey(self.folders())
+
+    def results(self):
+        """The rows of each finished run, by folder name."""
+        return {
+            path.parent.name: pq.read_table(path).to_pylist()
+            for path in self.out.glob("runs/*/results.parquet")
+        }
+
+    def rows(self):
+        (rows,) = self.results().values()
+        return rows

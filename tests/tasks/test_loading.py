@@ -1,0 +1,128 @@
+import shutil
+from collections import Counter
+
+import pyarrow.parquet as pq
+import pytest
+
+from icl_lab.errors import UserError
+from icl_lab.tasks.loading import load_task, subsample
+
+
+def task_of(lab, *overrides):
+    cell = lab.cell(*overrides)
+    return load_task(cell.dataset, cell.data_dir)
+
+
+@pytest.fixture
+def sst2_with(lab, tmp_path, write_data):
+    def load(rows, *overrides):
+        write_data(tmp_path, "sst2", "train", rows)
+        write_data(tmp_path, "sst2", "validation", [{"sentence": "fine", "label": 1}])
+        return task_of(lab, "dataset=sst2", f"data_dir={tmp_path}", *overrides)
+
+    return load
+
+
+def test_demo_is_large_balanced_and_without_repeats(lab):
+    task = task_of(lab)
+    for split, least in ((task.pool, 400), (task.test, 100)):
+        counts = Counter(example.label for example in split)
+        assert len(split) >= least and counts[0] == counts[1]
+    assert len({example.normalized() for example in task.pool + task.test}) == len(task.pool + task.test)
+
+
+def test_multiple_choice_has_numbered_options_that_are_not_input(lab, data_dir):
+    example = task_of(lab, "dataset=winogrande", f"data_dir={data_dir}").test[0]
+    assert example.text.endswith(", said the _ quietly.\nOptions:\n(1) waiter\n(2) guest")
+    assert [example.text[start:end] for start, end in example.spans][1:] == ["waiter", "guest"]
+    assert example.choices == ("(1)", "(2)")
+
+
+def test_labels_follow_each_benchmarks_coding(lab, data_dir):
+    gold = [example.label for example in task_of(lab).test]
+    for dataset in ("sst2", "amazon", "winogrande"):
+        assert [e.label for e in task_of(lab, f"dataset={dataset}", f"data_dir={data_dir}").test] == gold
+    assert [e.label for e in task_of(lab, "dataset=hellaswag", f"data_dir={data_dir}").test[:5]] == [
+        0,
+        1,
+        2,
+        3,
+        0,
+    ]
+
+
+def test_continuations(lab, data_dir):
+    form = (f"data_dir={data_dir}", "dataset.template=continuation")
+    blank = task_of(lab, "dataset=winogrande", *form).test[0]
+    assert blank.text.endswith(", said the") and blank.choices == ("waiter quietly.", "guest quietly.")
+    assert task_of(lab, "dataset=hellaswag", *form).test[7].choices[3] == "it cost 7 coins."
+
+
+def test_braces_in_data_stay_text(sst2_with):
+    text = "{sentence} ${oc.env:HOME} {0} %s"
+    assert sst2_with([{"sentence": text, "label": 0}]).pool[0].text == f"Input: {text}"
+
+
+def test_the_fingerprint_follows_content_not_place(lab, data_dir, tmp_path):
+    def fingerprint(folder):
+        return task_of(lab, "dataset=sst2", f"data_dir={folder}").fingerprint
+
+    copy = shutil.copytree(data_dir, tmp_path / "copy")
+    table = pq.read_table(copy / "sst2/train.parquet")
+    pq.write_table(table, copy / "sst2/train.parquet", compression="gzip")
+    assert fingerprint(copy) == fingerprint(data_dir)
+    pq.write_table(table.slice(1), copy / "sst2/train.parquet")
+    assert fingerprint(copy) != fingerprint(data_dir)
+
+
+def test_the_datasets_library_gives_the_same_task(lab, data_dir):
+    through_datasets = task_of(lab, "dataset=sst2", f"dataset.source.path={data_dir / 'sst2'}")
+    assert through_datasets == task_of(lab, "dataset=sst2", f"data_dir={data_dir}")
+
+
+def test_a_hub_split_is_fetched_once(lab, data_dir, monkeypatch):
+    import datasets
+
+    def hub(path, split, **_):
+        assert path == "stanfordnlp/sst2"
+        return datasets.Dataset(pq.read_table(data_dir / f"sst2/{split}.parquet"))
+
+    monkeypatch.setattr(datasets, "load_dataset", hub)
+    online = task_of(lab, "dataset=sst2", "dataset.source.revision=once")
+    monkeypatch.delattr(datasets, "load_dataset")
+    assert task_of(lab, "dataset=sst2", "dataset.source.revision=once") == online
+
+
+def test_a_limited_pool_keeps_its_row_numbers(lab):
+    whole, part = task_of(lab).pool, task_of(lab, "dataset.pool_limit=50").pool
+    assert len(part) == 50 and part[-1].id > 50
+    assert all(example == whole[example.id] for example in part)
+
+
+def test_a_smaller_limit_lies_inside_a_larger_one():
+    assert set(subsample(872, 10)) < set(subsample(872, 100)) < set(subsample(872, None)) == set(range(872))
+    assert subsample(872, 10) != list(range(10))
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([{"sentence": "a", "label": -1}], "row 0: the label '-1' is not one of 0, 1"),
+        ([{"sentence": "a", "label": 0}, {"sentence": None, "label": 0}], "row 1: 'sentence' is empty"),
+        ([{"sentence": " ", "label": 0}], "row 0: the text is empty"),
+        ([{"sentences": "a", "label": 0}], "no column 'sentence'. Did you mean 'sentences'"),
+        ([], "has no rows"),
+    ],
+)
+def test_bad_rows_are_named(sst2_with, rows, message):
+    with pytest.raises(UserError, match=message):
+        sst2_with(rows)
+
+
+def test_a_missing_or_damaged_file_is_named(lab, tmp_path):
+    with pytest.raises(UserError, match=r"sst2/train\.parquet does not exist"):
+        task_of(lab, "dataset=sst2", f"data_dir={tmp_path}")
+    (tmp_path / "sst2").mkdir()
+    (tmp_path / "sst2/train.parquet").write_text("sentence,label")
+    with pytest.raises(UserError, match=r"Cannot read .*train\.parquet"):
+        task_of(lab, "dataset=sst2", f"data_dir={tmp_path}")
