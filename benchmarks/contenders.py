@@ -1,6 +1,7 @@
 """The ways to answer a list of requests that the benchmarks compare."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,7 +47,7 @@ class LmEval:
         )
 
 
-def generate_loop(model: PreTrainedModel, requests: Sequence[Request]) -> None:
+def generate_loop(model: Any, requests: Sequence[Request]) -> None:
     for request in requests:
         ids = torch.tensor(request.prompt[None], dtype=torch.long, device=model.device)
         model.generate(

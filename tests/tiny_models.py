@@ -6,12 +6,14 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 ARCHITECTURES = ("llama", "qwen2", "olmo", "gemma2", "gpt2", "gptj")
+RELATIVES = ("gemma3_text", "gpt_neox", "mistral", "olmo2", "qwen3")  # these take the fast path too
 WINDOW = 8
 
 _LLAMA_LIKE = {"intermediate_size": 48, "num_key_value_heads": 2}
+_LATE_WINDOW = {"use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1}
 _SETTINGS: dict[str, dict[str, Any]] = {
     "llama": _LLAMA_LIKE,
-    "qwen2": {**_LLAMA_LIKE, "use_sliding_window": True, "sliding_window": WINDOW, "max_window_layers": 1},
+    "qwen2": {**_LLAMA_LIKE, **_LATE_WINDOW},
     "olmo": {**_LLAMA_LIKE, "clip_qkv": 2.0},
     "gemma2": {
         **_LLAMA_LIKE,
@@ -23,6 +25,17 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     },
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},
     "gptj": {"rotary_dim": 4},
+    "gemma3_text": {
+        **_LLAMA_LIKE,
+        "head_dim": 8,
+        "sliding_window": WINDOW,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "final_logit_softcapping": 3.0,
+    },
+    "gpt_neox": {"intermediate_size": 48},
+    "mistral": {**_LLAMA_LIKE, "sliding_window": WINDOW},
+    "olmo2": _LLAMA_LIKE,
+    "qwen3": {**_LLAMA_LIKE, **_LATE_WINDOW, "head_dim": 16},
 }
 
 

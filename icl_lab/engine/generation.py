@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import torch
@@ -34,7 +35,7 @@ def generate(
     return [list(takewhile(lambda token: token not in eos, row)) for row in rows]
 
 
-def _continue(model: PreTrainedModel, prompts: Sequence[np.ndarray], pad_id: int) -> list[list[int]]:
+def _continue(model: Any, prompts: Sequence[np.ndarray], pad_id: int) -> list[list[int]]:
     width = max(map(len, prompts))
     ids = torch.full((len(prompts), width), pad_id)
     mask = torch.zeros_like(ids)

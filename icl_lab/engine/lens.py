@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from icl_lab.engine.models import blocks, decode, evaluating
+from icl_lab.engine.models import blocks, evaluating
 from icl_lab.engine.packed import ARCHITECTURES, LOGIT_ROWS
 from icl_lab.engine.plain import forget_length
 from icl_lab.errors import UserError
@@ -30,6 +30,8 @@ def layer_ranks(
             f"The logit lens does not know where the layers of {type(model).__name__} are. "
             f"Use a model of one of these kinds: {', '.join(sorted(ARCHITECTURES))}."
         )
+    # A soft cap is left out: it keeps the order, except that it rounds large logits into ties.
+    head = model.get_output_embeddings()
     ranks = np.zeros((len(blocks(model)), *tokens.shape), dtype=np.int64)
     with evaluating(model):
         for layer, hidden in enumerate(_block_outputs(model, prompt, positions)):
@@ -37,7 +39,7 @@ def layer_ranks(
                 hidden = _final_norm(model)(hidden)
             for start in range(0, len(positions), LOGIT_ROWS):
                 rows = slice(start, start + LOGIT_ROWS)
-                ranks[layer, rows] = _ranks(decode(model, hidden[rows]), tokens[rows])
+                ranks[layer, rows] = _ranks(head(hidden[rows]), tokens[rows])
     return ranks
 
 

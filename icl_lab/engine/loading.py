@@ -1,7 +1,10 @@
 """Load a causal language model, whole and on the devices asked for."""
 
+from typing import Any
+
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from icl_lab.engine.devices import tuning_for
 from icl_lab.errors import UserError, first_line, suggest
@@ -30,7 +33,7 @@ def load_model(
         config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
         # Fused attention has no soft cap.
         capped = getattr(config.get_text_config(), "attn_logit_softcapping", None) is not None
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source,
             revision=revision,
             dtype=DTYPES[dtype],
@@ -48,6 +51,10 @@ def load_model(
             "`hf auth login`. If its files are damaged, delete them and download them again."
         ) from error
 
+    model, report = loaded
+    # transformers loads BERT and its kin as causal models, but their tokens would see the answer.
+    if config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False):
+        raise UserError(f"'{source}' is not a causal language model. Use one that predicts the next token.")
     if missing := sorted(report["missing_keys"]):
         raise UserError(
             f"The checkpoint '{source}' lacks {len(missing)} of the model's weights, such as {missing[0]}, "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -39,17 +40,9 @@ def _float32_logits(head: nn.Linear, inputs: tuple[Tensor], _: Tensor) -> Tensor
     return logits if head.bias is None else logits + head.bias
 
 
-def decode(model: PreTrainedModel, hidden: Tensor) -> Tensor:
-    """Logits from normalized hidden states, for the architectures that `packed.ARCHITECTURES` lists."""
-    logits = model.get_output_embeddings()(hidden).float()
-    if cap := getattr(model.config, "final_logit_softcapping", None):
-        logits = torch.tanh(logits / cap) * cap
-    return logits
-
-
 def blocks(model: PreTrainedModel) -> nn.ModuleList:
     """The transformer blocks, first to last."""
-    base = model.base_model
+    base: Any = model.base_model
     return (base.h if hasattr(base, "h") else base.layers)[: model.config.num_hidden_layers]
 
 

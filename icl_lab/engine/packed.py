@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 from icl_lab.engine.attention import KeysAndValues, TreePass, tree_attention
 from icl_lab.engine.cpu import fast_linear_layers
 from icl_lab.engine.devices import Tuning, to_device
-from icl_lab.engine.models import blocks, decode, rope_depends_on_length
+from icl_lab.engine.models import blocks, rope_depends_on_length
 from icl_lab.engine.requests import Request
 from icl_lab.engine.tree import build_tree, chain
 
@@ -78,7 +78,11 @@ class PackedScorer:
         """[rows, width]: the final hidden states at these rows of the pass."""
         model, tree = self.model, tree_pass.tree
         read = to_device(rows, model.device)
-        with tree_attention(model), _only_at(blocks(model)[-1].mlp, read), self.fast_linear_layers:
+        with (
+            tree_attention(model),
+            _only_at(blocks(model)[-1].get_submodule("mlp"), read),
+            self.fast_linear_layers,
+        ):
             output = model.base_model(
                 input_ids=to_device(tree.tokens[None, tree.kept :], model.device),
                 position_ids=to_device(tree.positions[None, tree.kept :], model.device),
@@ -109,9 +113,17 @@ def _logprobs(model: PreTrainedModel, hidden: Tensor, rows: np.ndarray, targets:
     """[reads]: the log-probability of `targets[i]` after `hidden[rows[i]]`."""
     pieces, order = [], []
     for start in range(0, len(hidden), LOGIT_ROWS):
-        logprobs = decode(model, hidden[start : start + LOGIT_ROWS]).log_softmax(dim=-1)
+        logprobs = _logits(model, hidden[start : start + LOGIT_ROWS]).log_softmax(dim=-1)
         reads = np.flatnonzero((start <= rows) & (rows < start + LOGIT_ROWS))
         row, target = to_device(np.stack([rows[reads] - start, targets[reads]]), logprobs.device)
         pieces.append(logprobs[row, target])
         order.append(reads)
     return torch.cat(pieces)[to_device(np.argsort(np.concatenate(order)), pieces[0].device)]
+
+
+def _logits(model: PreTrainedModel, hidden: Tensor) -> Tensor:
+    """All that the listed architectures do after their final norm."""
+    logits = model.get_output_embeddings()(hidden).float()
+    if cap := getattr(model.config, "final_logit_softcapping", None):
+        logits = torch.tanh(logits / cap) * cap
+    return logits

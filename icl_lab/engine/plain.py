@@ -34,7 +34,7 @@ def last_logits(model: PreTrainedModel, tokens: list[int], count: int) -> Tensor
     ids = torch.tensor([tokens], device=model.device)
     forget_length(model)
     # `get_base_model` sees through a PEFT wrapper, which passes unnamed arguments on.
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
+    inner = getattr(model, "get_base_model", lambda: model)()
     keep = (
         {"logits_to_keep": count} if "logits_to_keep" in inspect.signature(inner.forward).parameters else {}
     )

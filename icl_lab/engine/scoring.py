@@ -63,7 +63,7 @@ def score_plain(model: PreTrainedModel, request: Request) -> np.ndarray:
 
 def _check_vocabulary(model: PreTrainedModel, requests: Sequence[Request]) -> None:
     """On a GPU an id out of range is a device-side assertion, which names no cause."""
-    size = len(model.get_input_embeddings().weight)
+    size = model.config.get_text_config().vocab_size
     largest = max(max(int(request.prompt.max()), *map(max, request.choices)) for request in requests)
     if largest >= size:
         raise UserError(

@@ -4,7 +4,7 @@ import numpy as np
 
 from icl_lab.engine.batching import plan_batches
 from icl_lab.engine.requests import Request
-from icl_lab.engine.scoring import score
+from icl_lab.engine.scoring import score, score_plain
 
 
 def request(prompt, *choices):
@@ -39,3 +39,21 @@ def score_all(model, requests, budget):
     for batch, scores in score(model, requests, plan_batches(requests, budget)):
         found.update(zip(batch.items, scores, strict=True))
     return [found[item] for item in range(len(requests))]
+
+
+def plain_all(model, requests):
+    return [score_plain(model, request) for request in requests]
+
+
+def distance(first, second):
+    assert list(map(len, first)) == list(map(len, second))
+    return np.abs(np.concatenate(first) - np.concatenate(second)).max()
+
+
+def snapshot(model):
+    """Everything that the engine changes for a while."""
+    modules = [
+        (module.training, list(module._forward_hooks), list(module._forward_pre_hooks))
+        for module in model.modules()
+    ]
+    return model.config._attn_implementation, model.generation_config.to_dict(), modules

@@ -1,0 +1,82 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from tokenizers import Tokenizer, models
+from transformers import PreTrainedTokenizerFast
+
+from benchmarks import contenders, gpu, run
+from benchmarks.floor import flops_per_token
+from benchmarks.token_file import read_requests, write_requests
+from icl_lab.errors import UserError
+from tests.engine.cases import mixed_requests
+from tests.tiny_models import tiny_model
+
+REQUESTS = mixed_requests()
+TINY_LLAMA = {
+    **gpu.LLAMA_8B,
+    "vocab_size": 128,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+
+
+@pytest.fixture
+def bench(tmp_path):
+    """The CPU benchmark on a tiny model, with a thread in place of its two processes."""
+    pytest.importorskip("lm_eval")
+    tiny_model("llama").save_pretrained(tmp_path)
+    vocabulary = Tokenizer(models.WordLevel({str(token): token for token in range(128)}, unk_token="0"))
+    PreTrainedTokenizerFast(tokenizer_object=vocabulary, eos_token="2").save_pretrained(tmp_path)
+    with ThreadPoolExecutor(1) as thread:
+        yield run.Bench(str(tmp_path), thread, thread)
+
+
+def test_the_engine_agrees_with_real_lm_eval(bench):
+    column = run.compare(bench, REQUESTS, run.Size(items=12, compared=9, trial_items=1))
+    assert float(column["largest score difference"]) < 1e-4
+    assert len(run.table({"A": column}).splitlines()) == len(column) + 2
+
+
+@pytest.mark.parametrize("error", [0.002, np.nan])
+def test_the_cpu_benchmark_fails_on_wrong_scores(bench, error, monkeypatch):
+    engine = contenders.engine
+    monkeypatch.setattr(contenders, "engine", lambda *args: engine(*args) + error)
+    with pytest.raises(UserError, match="differ by"):
+        run.compare(bench, REQUESTS[:3], run.Size(items=3, compared=3, trial_items=1))
+
+
+def test_the_gpu_benchmark_runs_at_tiny_size(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(gpu, "ROUNDS", 1)
+    write_requests(tmp_path / "ids.json", REQUESTS[:3])
+    requests = read_requests(tmp_path / "ids.json")
+    assert [(r.prompt.tolist(), r.choices) for r in requests] == [
+        (r.prompt.tolist(), r.choices) for r in REQUESTS[:3]
+    ]
+    assert gpu.report(gpu.random_llama(TINY_LLAMA, "cpu", torch.bfloat16), requests)
+    assert "share of the floor" in capsys.readouterr().out
+
+
+def test_the_gpu_benchmark_fails_on_wrong_scores(monkeypatch):
+    monkeypatch.setattr(gpu, "engine", lambda *args: contenders.engine(*args)[::-1])
+    assert not gpu.is_accurate(
+        gpu.accuracy(gpu.random_llama(TINY_LLAMA, "cpu", torch.bfloat16), REQUESTS[:3])
+    )
+
+
+def test_the_gpu_model_has_the_size_of_llama_8b():
+    model = gpu.random_llama(gpu.LLAMA_8B, "meta", torch.bfloat16)
+    assert model.num_parameters() == 8_030_261_248
+    assert flops_per_token(model) == 2 * (8_030_261_248 - 2 * 128256 * 4096 - 4096)
+
+
+def test_the_gpu_benchmark_needs_no_data_or_config_packages(pytestconfig):
+    absent = ["hydra", "omegaconf", "datasets", "lm_eval", "pandas", "pyarrow"]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import benchmarks.gpu"
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=pytestconfig.rootpath)

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+
+from icl_lab.engine.generation import generate
+from tests.engine.cases import snapshot
+from tests.tiny_models import ARCHITECTURES, RELATIVES, tiny_model
+
+# With the pad token inside them, and both shorter and longer than the sliding window.
+PROMPTS = [np.array(ids, dtype=np.int32) for ids in ([5], [9, 0, 4, 7], range(30), range(60, 49, -1))]
+
+
+def greedy(model, prompt, steps):
+    tokens = prompt.tolist()
+    with torch.no_grad():
+        for _ in range(steps):
+            tokens.append(model(torch.tensor([tokens]), use_cache=False).logits[0, -1].argmax().item())
+    return tokens[len(prompt) :]
+
+
+@pytest.mark.parametrize("architecture", [*ARCHITECTURES, *RELATIVES, "bloom", "mamba"])
+def test_a_batch_equals_one_at_a_time_whatever_the_checkpoint_prefers(architecture):
+    model = tiny_model(architecture)
+    expected = [greedy(model, prompt, 6) for prompt in PROMPTS]
+    model.generation_config.update(
+        eos_token_id=None,
+        do_sample=True,
+        temperature=5.0,
+        repetition_penalty=9.0,
+        suppress_tokens=expected[0],
+    )
+    state = snapshot(model)
+    assert generate(model, PROMPTS, 6, pad_id=0) == expected
+    assert snapshot(model) == state
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_each_row_is_cut_at_its_own_end_of_text(as_list):
+    model = tiny_model("llama")
+    rows = [greedy(model, prompt, 6) for prompt in PROMPTS]
+    eos = rows[1][2]
+    model.generation_config.eos_token_id = [2, eos] if as_list else eos
+    expected = [row[: row.index(eos)] if eos in row else row for row in rows]
+    assert len(set(map(len, expected))) > 1
+    assert generate(model, PROMPTS, 6, pad_id=0) == expected
+
+
+def test_nothing_to_generate():
+    model = tiny_model("llama")
+    assert generate(model, [], 5, pad_id=0) == []
+    assert generate(model, PROMPTS[:2], 0, pad_id=0) == [[], []]

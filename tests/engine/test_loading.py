@@ -1,0 +1,90 @@
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from icl_lab.engine import loading
+from icl_lab.engine.loading import auto_dtype, load_model
+from icl_lab.errors import UserError
+from tests.engine.cases import distance, mixed_requests, plain_all
+from tests.tiny_models import ARCHITECTURES, tiny_model
+
+
+@pytest.fixture
+def folder(tmp_path):
+    tiny_model("llama").save_pretrained(tmp_path)
+    return tmp_path
+
+
+def load(folder, dtype="float32", device="cpu", spread=False):
+    return load_model(str(folder), None, dtype, device, spread)
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_a_loaded_model_scores_as_the_saved_one_with_eager_attention(architecture, tmp_path):
+    saved, requests = tiny_model(architecture, attn_implementation="eager"), mixed_requests()[:2]
+    saved.save_pretrained(tmp_path)
+    loaded = load(tmp_path)
+    assert not loaded.training
+    assert distance(plain_all(loaded, requests), plain_all(saved, requests)) < 1e-4
+
+
+def test_a_bfloat16_checkpoint_runs_in_float32_on_a_cpu(tmp_path):
+    tiny_model("llama").bfloat16().save_pretrained(tmp_path)
+    assert load(tmp_path, auto_dtype("cpu")).dtype == torch.float32
+    assert load(tmp_path, auto_dtype("cuda")).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("name", ["lm_head.weight", "model.layers.1.mlp.up_proj.weight"])
+def test_a_missing_weight_is_not_filled_at_random(folder, name):
+    weights = load_file(folder / "model.safetensors")
+    del weights[name]
+    save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
+    with pytest.raises(UserError, match=f"lacks 1 .* {name}"):
+        load(folder)
+
+
+@pytest.mark.parametrize("file", ["model.safetensors", "config.json"])
+@pytest.mark.parametrize("damage", ["cut", "deleted"])
+def test_a_damaged_checkpoint_is_a_short_error(folder, file, damage):
+    path = folder / file
+    if damage == "cut":
+        path.write_bytes(path.read_bytes()[:-100])
+    else:
+        path.unlink()
+    with pytest.raises(UserError, match="Cannot load the model"):
+        load(folder)
+
+
+def test_weights_of_the_wrong_shape_are_refused(folder):
+    tiny_model("llama", intermediate_size=40).config.save_pretrained(folder)
+    with pytest.raises(UserError, match="Cannot load the model"):
+        load(folder)
+
+
+def test_a_masked_language_model_is_refused(tmp_path):
+    tiny_model("bert", intermediate_size=48).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match="not a causal language model"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"dtype": "bfloat"}, "Did you mean 'bfloat16'"),
+        ({"device": "gpu"}, "Unknown device"),
+        ({"device": "cuda:0"}, "0 GPUs are visible"),
+        ({"spread": True}, "none is visible"),
+    ],
+)
+def test_an_impossible_placement_names_the_cause(folder, settings, message, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    with pytest.raises(UserError, match=message):
+        load(folder, **settings)
+
+
+def test_a_spread_model_is_never_left_on_the_cpu(folder, monkeypatch):
+    monkeypatch.setattr(
+        loading, "_device_map", lambda *_: {"": "cpu"}
+    )  # what "auto" gives when GPUs are full
+    with pytest.raises(UserError, match="does not fit"):
+        load(folder, spread=True)
