@@ -12,10 +12,11 @@ defaults:
   - optional site: default
 
 shuffle: ${dataset.shuffle}  # share of the vocabulary that is ciphered; by default the paper's rate for the task
-shots: 20  # demonstrations per prompt; 0 is allowed
+shots: ${per_class_or:${shots_per_class},${dataset.label_values},20}  # demonstrations: 20 by default; 0 is allowed
+shots_per_class: null  # a number here changes the defaults of shots and sampling to match
 seed: 0  # decides the key, the demonstrations and every draw
 limit: ${dataset.limit}  # test items: a random subsample, the same for every seed; null for all
-sampling: priority  # priority | random (per item), fixed | balanced (one set for all items)
+sampling: ${if_set:${shots_per_class},balanced,priority}  # priority | random (per item), fixed | balanced (one set for all items)
 paired: true  # false draws each cipher's demonstrations separately, as the paper's authors do
 retokenize: false  # true decodes the ciphered ids and tokenizes the text again, as they do
 scoring: logprob  # logprob | generate (greedy, then parsed)
@@ -34,6 +35,10 @@ dataset:
   train_split: train
   test_split: test
   label_column: label
+  skip_labels: []  # rows with these label values are left out
+  carve_test: null  # for a hub data set with a single split: rows set aside for testing
+  holdout: null  # test on so many rows of the pool, to choose settings without seeing the test split
+  per_class: 5  # demonstrations per class for methods that share one set
   blank_column: null  # a column whose _ gives templates {before_blank} and {after_blank}
   pool_limit: 100000  # a larger train split is subsampled, the same for every seed
   shuffle: 0.5

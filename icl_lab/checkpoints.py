@@ -45,9 +45,17 @@ class Checkpoint:
         lengths = (getattr(text_config, key, None) for key in ("max_position_embeddings", "max_seq_len"))
         return next((length for length in lengths if length), None)
 
-    @cached_property
+    @property
     def parameters(self) -> int:
-        """Counted on an empty model, which also shows that this is a causal language model."""
+        return self._skeleton.num_parameters()
+
+    @property
+    def architecture(self) -> str:
+        return type(self._skeleton).__name__
+
+    @cached_property
+    def _skeleton(self) -> Any:
+        """The model without weights, which also shows that this is a causal language model."""
         import torch
         from transformers import AutoModelForCausalLM
         from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING
@@ -60,7 +68,7 @@ class Checkpoint:
             raise UserError(refusal)
         try:
             with torch.device("meta"):
-                return AutoModelForCausalLM.from_config(config, trust_remote_code=False).num_parameters()
+                return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
         except ValueError as error:
             raise UserError(refusal) from error
 

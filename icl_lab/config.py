@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import asdict, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -12,6 +12,9 @@ from pydantic.dataclasses import dataclass
 from icl_lab.errors import UserError, first_line
 
 T = TypeVar("T")
+
+_PACKAGE = Path(__file__).parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # wheel or checkout
 
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
@@ -57,6 +60,15 @@ class Component:
         return parse(kind, self.params, f"{self.group}.")
 
 
+def component_settings(key: str, component: Any, prefix: str | None = None) -> dict[str, Any]:
+    """A built component's name and each of its fields, for a run's identity."""
+    fields = {
+        f"{prefix or key}.{name}": ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+        for name, value in asdict(component).items()
+    }
+    return {key: component.name, **fields}
+
+
 @dataclass(frozen=True, config=STRICT)
 class ModelConfig:
     id: str
@@ -96,6 +108,10 @@ class DatasetConfig:
     test_split: str
     label_column: str
     label_values: tuple[str, ...]  # the label column's values, in the order of the choices
+    skip_labels: tuple[str, ...]  # rows with these values are left out
+    carve_test: Positive | None  # for a hub data set with one split: rows set aside as the test split
+    holdout: Positive | None  # test on so many pool rows in place of the test split
+    per_class: Positive
     blank_column: str | None
     pool_limit: Positive | None
     template: str
@@ -152,6 +168,7 @@ class Cell:
     method: Component
     shuffle: Share
     shots: Count
+    shots_per_class: Count | None  # has gone into `shots` and `sampling`
     seed: Annotated[int, Field(strict=True)]
     limit: Positive | None
     sampling: Literal["priority", "random", "fixed", "balanced"]

@@ -1,5 +1,6 @@
 """Helpers for tests that launch the pipeline."""
 
+import socket
 import subprocess
 import sys
 import time
@@ -24,6 +25,14 @@ def wait_until(condition, seconds=240):
         assert time.monotonic() < deadline, f"gave up waiting for {condition}"
         time.sleep(0.2)
     return result
+
+
+def two_ranks():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    accelerate = ("-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2")  # torchrun's mode
+    return (*accelerate, "--main_process_ip=127.0.0.1", f"--main_process_port={port}")
 
 
 @dataclass

@@ -20,11 +20,16 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
-from icl_lab.config import Cell, CipherConfig, parse
+from icl_lab.config import CONF, Cell, CipherConfig, parse
 from icl_lab.errors import UserError, first_line, suggest
 
-_PACKAGE = Path(__file__).parents[1]
-CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # wheel or checkout
+
+def _shots(per_class: int | None, classes: Sequence[object], otherwise: int) -> object:
+    return per_class * len(classes) if isinstance(per_class, int) else otherwise
+
+
+OmegaConf.register_new_resolver("per_class_or", _shots, replace=True)
+OmegaConf.register_new_resolver("if_set", lambda value, yes, no: no if value is None else yes, replace=True)
 
 
 def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> list[Cell]:

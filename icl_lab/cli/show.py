@@ -18,9 +18,12 @@ def show_prompts(cell: Cell, shared: Resources) -> str:
     if not isinstance(study, Classify):
         raise UserError("show_item prints the prompts of study=classify only.")
     settings, test = study.settings(cell, shared), shared.task(cell).test
-    if cell.show_item is None or cell.show_item >= len(test):
-        raise UserError(f"show_item={cell.show_item} is out of range: the items are 0 to {len(test) - 1}.")
-    query, builder = test[cell.show_item], make_builder(cell, shared)
+    query = next((example for example in test if example.id == cell.show_item), None)
+    if query is None:
+        raise UserError(
+            f"There is no test item {cell.show_item}: the items are {test[0].id} to {test[-1].id}."
+        )
+    builder = make_builder(cell, shared)
     pieces, prompt = sample(builder, query), builder.build(query)
     return "\n".join(
         [

@@ -1,7 +1,6 @@
 """The logit lens: decode the output of every transformer block as if it were the last."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 
 import numpy as np
 import torch
@@ -9,8 +8,8 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from icl_lab.engine.models import blocks, decode, evaluating
-from icl_lab.engine.packed import ARCHITECTURES, LOGIT_ROWS
-from icl_lab.engine.plain import forget_length
+from icl_lab.engine.packed import LOGIT_ROWS
+from icl_lab.engine.residual import outputs_at, require_known_layers
 from icl_lab.errors import UserError
 
 
@@ -25,36 +24,17 @@ def layer_ranks(
 
     The output at a position predicts the token after it. Tokens with equal logits share a rank.
     """
-    if type(model).__name__ not in ARCHITECTURES:
-        raise UserError(
-            f"The logit lens does not know where the layers of {type(model).__name__} are. "
-            f"Use a model of one of these kinds: {', '.join(sorted(ARCHITECTURES))}."
-        )
+    require_known_layers(type(model).__name__, "The logit lens")
     ranks = np.zeros((len(blocks(model)), *tokens.shape), dtype=np.int64)
     with evaluating(model):
-        for layer, hidden in enumerate(_block_outputs(model, prompt, positions)):
+        # Hooks, because the last of `hidden_states` is already normalized.
+        for layer, hidden in enumerate(outputs_at(model, list(blocks(model)), prompt, positions)):
             if final_norm:
                 hidden = _final_norm(model)(hidden)
             for start in range(0, len(positions), LOGIT_ROWS):
                 rows = slice(start, start + LOGIT_ROWS)
                 ranks[layer, rows] = _ranks(decode(model, hidden[rows]), tokens[rows])
     return ranks
-
-
-def _block_outputs(model: PreTrainedModel, prompt: np.ndarray, positions: Sequence[int]) -> list[Tensor]:
-    """[positions, width] for each block. Hooks, because the last of `hidden_states` is already normalized."""
-    outputs = []
-
-    def record(_: nn.Module, inputs: tuple, output: Tensor) -> None:
-        outputs.append(output[0, list(positions)])
-
-    forget_length(model)
-    with ExitStack() as hooks:
-        for block in blocks(model):
-            hooks.enter_context(block.register_forward_hook(record))
-        ids = torch.tensor(prompt[None], dtype=torch.long, device=model.device)
-        model.base_model(input_ids=ids, use_cache=False)
-    return outputs
 
 
 def _final_norm(model: PreTrainedModel) -> nn.Module:

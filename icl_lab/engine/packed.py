@@ -13,7 +13,7 @@ from icl_lab.engine.cpu import fast_linear_layers
 from icl_lab.engine.devices import Tuning, to_device
 from icl_lab.engine.models import blocks, decode, rope_depends_on_length
 from icl_lab.engine.requests import Request
-from icl_lab.engine.tree import build_tree, chain
+from icl_lab.engine.tree import build_tree, chain, hide
 
 # The tests prove each of these against plain forward passes. In each, tokens meet only in the attention
 # interface, whose arguments carry any window or soft cap, and positions come only from `position_ids`.
@@ -50,8 +50,9 @@ def can_pack(model: PreTrainedModel) -> bool:
 class PackedScorer:
     """Scores batches, and keeps the keys and values of the latest prefix for the next one."""
 
-    def __init__(self, model: PreTrainedModel, tuning: Tuning) -> None:
+    def __init__(self, model: PreTrainedModel, tuning: Tuning, visible: np.ndarray | None = None) -> None:
         self.model = model
+        self.visible = visible
         self.tuning = tuning
         self.fast_linear_layers = fast_linear_layers(blocks(model))
         self.prefix_tokens = np.empty(0, dtype=np.int32)
@@ -63,6 +64,8 @@ class PackedScorer:
             self._keep(requests[0].prompt[:kept])
         tree, reads = build_tree(requests, kept)
         rows, row_of_read = np.unique(reads.nodes - kept, return_inverse=True)
+        if self.visible is not None:
+            tree = hide(tree, self.visible)
         hidden = self._hidden_states(TreePass(tree, self.tuning, self.prefix), rows)
         return _logprobs(self.model, hidden, row_of_read, reads.targets)
 
@@ -72,6 +75,10 @@ class PackedScorer:
             return
         self.prefix, self.prefix_tokens = {}, tokens[:0]
         self._hidden_states(TreePass(chain(tokens), self.tuning, {}, record=self.prefix), np.array([0]))
+        if (seen := self.visible) is not None:
+            self.prefix = {
+                layer: (key[:, :, seen], value[:, :, seen]) for layer, (key, value) in self.prefix.items()
+            }
         self.prefix_tokens = tokens
 
     def _hidden_states(self, tree_pass: TreePass, rows: np.ndarray) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from transformers import PreTrainedModel
@@ -12,23 +13,29 @@ from icl_lab.engine.cpu import reuse_freed_memory
 from icl_lab.engine.devices import to_host, tuning_for
 from icl_lab.engine.models import evaluating
 from icl_lab.engine.packed import PackedScorer, can_pack
+from icl_lab.engine.padded import Layout, choice_logprobs, lay_out
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 
 
 def score(
-    model: PreTrainedModel, requests: Sequence[Request], batches: Iterable[Batch]
+    model: PreTrainedModel,
+    requests: Sequence[Request],
+    batches: Iterable[Batch],
+    visible: np.ndarray | None = None,
 ) -> Iterator[tuple[Batch, list[np.ndarray]]]:
     """Yield each batch with, for each of its items, the float32 summed log-probability of each choice.
 
     A batch's numbers don't depend on which other batches are scored. The model is changed only while a
     batch is being computed, never while the caller has control. Its weights must stay the same until
-    the iterator ends.
+    the iterator ends. `visible` marks the tokens of the batches' prefix that later tokens may attend to.
     """
+    if visible is not None and not can_pack(model):
+        raise UserError("This model's attention cannot be limited to some tokens. Use method=icl.")
     if model.device.type == "cpu":
         reuse_freed_memory()
     tuning = tuning_for(model.device.type)
-    packed = PackedScorer(model, tuning) if can_pack(model) else None
+    packed = PackedScorer(model, tuning, visible) if can_pack(model) else None
     started: deque[tuple[Batch, list[Request], Callable[[], np.ndarray]]] = deque()
 
     def finish() -> tuple[Batch, list[np.ndarray]]:
@@ -48,6 +55,23 @@ def score(
             yield finish()
     while started:
         yield finish()
+
+
+def score_padded(
+    model: PreTrainedModel,
+    requests: Sequence[Request],
+    batches: Iterable[Batch],
+    during: Callable[[Layout], AbstractContextManager] = nullcontext,
+) -> Iterator[tuple[Batch, list[np.ndarray]]]:
+    """As `score`, for a model that must see each prompt in a row of its own. `during` wraps each pass."""
+    for batch in batches:
+        members = [requests[item] for item in batch.items]
+        _check_vocabulary(model, members)
+        layout = lay_out(members)
+        with evaluating(model), during(layout):
+            scores = [found.cpu().numpy() for found in choice_logprobs(model, layout)]
+        _check_finite(model, np.concatenate(scores))
+        yield batch, scores
 
 
 def score_plain(model: PreTrainedModel, request: Request) -> np.ndarray:
@@ -72,15 +96,19 @@ def _check_vocabulary(model: PreTrainedModel, requests: Sequence[Request]) -> No
         )
 
 
-def _sum_by_choice(
-    model: PreTrainedModel, requests: Sequence[Request], logprobs: np.ndarray
-) -> list[np.ndarray]:
+def _check_finite(model: PreTrainedModel, logprobs: np.ndarray) -> None:
     if not np.isfinite(logprobs).all():
         dtype = str(model.dtype).removeprefix("torch.")
         raise UserError(
             f"The model gave a score that is not finite in {dtype}. "
             "float16 can overflow: use bfloat16 or float32. Otherwise the weights are damaged."
         )
+
+
+def _sum_by_choice(
+    model: PreTrainedModel, requests: Sequence[Request], logprobs: np.ndarray
+) -> list[np.ndarray]:
+    _check_finite(model, logprobs)
     lengths = [len(choice) for request in requests for choice in request.choices]
     sums = np.add.reduceat(logprobs.astype(np.float64), np.cumsum([0, *lengths[:-1]])).astype(np.float32)
     return np.split(sums, np.cumsum([len(request.choices) for request in requests[:-1]], dtype=int))

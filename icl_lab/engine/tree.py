@@ -68,3 +68,10 @@ def build_tree(requests: Sequence[Request], kept: int = 0) -> tuple[Tree, Reads]
     targets = [token for request in requests for choice in request.choices for token in choice]
     tree = Tree(np.array(tokens), np.array(positions), np.array(ends), kept)
     return tree, Reads(np.array(nodes), np.array(targets))
+
+
+def hide(tree: Tree, visible: np.ndarray) -> Tree:
+    """The tree without those kept nodes that are not `visible`. The others keep their positions."""
+    stays = np.concatenate([visible, np.ones(len(tree.tokens) - tree.kept, bool)])
+    ends = np.cumsum(stays)[tree.ends - 1]
+    return Tree(tree.tokens[stays], tree.positions[stays], ends[stays], int(visible.sum()))

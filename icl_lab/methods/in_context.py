@@ -1,41 +1,47 @@
-"""`method=icl`: the demonstrations stand in the prompt."""
+"""Methods whose demonstrations stand in the prompt: all of them visible, or only their anchors."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from icl_lab.config import STRICT
 from icl_lab.engine.batching import Batch
-from icl_lab.engine.generation import generate
+from icl_lab.engine.residual import cache_size
 from icl_lab.engine.scoring import score
-from icl_lab.methods.answers import Answer
-from icl_lab.prompts.builder import MAX_NEW_TOKENS, Prompt
-from icl_lab.prompts.encoding import Encoder
+from icl_lab.methods.method import Method
+from icl_lab.prompts.builder import Prompt
+from icl_lab.prompts.encoding import TEMPLATE
 
 
-@dataclass(frozen=True)
-class InContext:
-    __pydantic_config__ = STRICT
-    name: ClassVar[str] = "icl"
+class InContext(Method):
+    name = "icl"
+    in_prompt = True
+    needs_shared = False
 
-    def answer(
-        self, model: Any, encoder: Encoder, prompts: Sequence[Prompt], batches: Sequence[Batch], scoring: str
-    ) -> Iterator[list[Answer]]:
-        """The answers of each batch in turn."""
-        for batch, scores in score(model, [prompt.request for prompt in prompts], batches):
-            if scoring == "generate":
-                ids = [prompts[item].request.prompt for item in batch.items]
-                yield list(map(Answer, scores, _generate(model, encoder, ids, batch.tokens)))
-            else:
-                yield list(map(Answer, scores))
+    def visible(self, prompt: Prompt) -> np.ndarray:
+        """Per token of the demonstrations, whether the query attends to it."""
+        return np.ones(prompt.demo_ends[-1] if prompt.demo_ids else 0, bool)
+
+    def cached(self, model: Any, prompts: Sequence[Prompt]) -> int | None:
+        """The keys and values that a query reads of its demonstrations, on average."""
+        per_token = cache_size(model)
+        return per_token and round(per_token * np.mean([self.visible(prompt).sum() for prompt in prompts]))
 
 
-def _generate(model: Any, encoder: Encoder, prompts: Sequence[np.ndarray], budget: int) -> Iterator[str]:
-    # Generation shares no prefixes, so a batch that counts on them is cut smaller.
-    size = max(1, round(budget / np.mean([len(prompt) for prompt in prompts])))
-    for start in range(0, len(prompts), size):
-        yield from map(
-            encoder.decode, generate(model, prompts[start : start + size], MAX_NEW_TOKENS, pad_id=0)
-        )
+class LabelAnchor(InContext):
+    """Wang et al. 2023: the demonstrations are read whole, and only their template and labels are kept."""
+
+    name = "label_anchor"
+    needs_shared = True
+    generates = False
+
+    def visible(self, prompt: Prompt) -> np.ndarray:
+        return prompt.roles[: prompt.demo_ends[-1]] == TEMPLATE
+
+    def score(
+        self, model: Any, prompts: Sequence[Prompt], batches: Sequence[Batch]
+    ) -> Iterator[list[np.ndarray]]:
+        visible = self.visible(prompts[0])
+        anchored = (replace(batch, prefix=len(visible)) for batch in batches)
+        return (scores for _, scores in score(model, [p.request for p in prompts], anchored, visible))

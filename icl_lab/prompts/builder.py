@@ -1,6 +1,7 @@
 """One test item in, one prompt out: sample demonstrations, map labels, cipher, fit the context."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,12 +16,16 @@ from icl_lab.prompts.encoding import Tokens
 from icl_lab.prompts.frame import chat_frame, plain_frame
 from icl_lab.prompts.keys import Groups, Key
 from icl_lab.prompts.labels import LabelMap
+from icl_lab.prompts.lessons import Lesson, Lessons
 from icl_lab.prompts.pool import Pool
-from icl_lab.prompts.units import Unit
+from icl_lab.prompts.units import Passage, Unit
 from icl_lab.seeds import stream
 from icl_lab.tasks.examples import Example
 
 MAX_NEW_TOKENS = 10  # for scoring=generate, as in the paper
+
+FEWER_SHOTS = "Lower shots, or set overflow=drop to leave out whole demonstrations."
+LONGER_CONTEXT = "Use a model with a longer context."
 
 
 @dataclass(frozen=True)
@@ -65,14 +70,60 @@ class PromptBuilder:
 
     def build(self, query: Example) -> Prompt:
         draft = self._draft(query)
-        prompt = self._write(draft, self.cipher, self._n_dropped(draft))
-        if (needed := self._length(prompt)) > (self.max_length or needed):
-            advice = "Lower shots, or set overflow=drop to leave out whole demonstrations."
-            raise UserError(
-                f"Item {query.id} needs {needed} tokens with its answer, but the model reads at most "
-                f"{self.max_length}. {advice if prompt.demo_ids else 'Use a model with a longer context.'}"
+        return self._checked(self._write(draft, self.cipher, self._n_dropped(draft)))
+
+    def build_alone(self, query: Example) -> Prompt:
+        """The query by itself, ciphered as in `build`, for a model that gets the demonstrations otherwise."""
+        draft = self._draft(query)
+        prompt = self._checked(self._write(draft, self.cipher, len(draft.demos)))
+        demo_ids = tuple(self.pool.task.pool[position].id for position in draft.demos)
+        return replace(prompt, demo_ids=demo_ids, demo_labels=tuple(draft.shown), n_dropped=0)
+
+    def lessons(self, n_held_out: int, with_context: bool) -> Lessons:
+        """The shared demonstrations one by one, ciphered and labelled as a prompt would show them."""
+        pool, seed = self.pool, self.cell.seed
+        others = stream(seed, "held out").permutation(np.setdiff1d(pool.apart_from_test, self._shared_demos))
+        if len(others) < n_held_out + with_context:
+            raise UserError(f"Only {len(others)} pool examples are left to hold out. Lower method.held_out.")
+        anyone = pool.task.test[0]  # shared demonstrations are the same for every query
+        draft, held_out = self._draft(anyone), others[:n_held_out].tolist()
+        shown = self.labels.shown(pool.labels[held_out], len(anyone.choices), stream(seed, "held-out labels"))
+        return Lessons(
+            self._one_by_one(draft, self._demo_stream("demonstration draws", anyone)),
+            self._one_by_one(
+                replace(draft, demos=held_out, shown=shown.tolist()), stream(seed, "held-out draws")
+            ),
+            self.build(pool.task.pool[others[-1]]).request.prompt if with_context else None,
+        )
+
+    def _one_by_one(self, draft: _Draft, rng: Generator) -> list[Lesson]:
+        frame, examples = self.frame, [self.pool.task.pool[position] for position in draft.demos]
+        passages = [self.pool.read(example, frame.lead, frame.cue, frame.opens) for example in examples]
+        lessons = []
+        for written, example, label in zip(
+            self._ciphered(passages, draft.key, self.cipher.demonstration, rng),
+            examples,
+            draft.shown,
+            strict=True,
+        ):
+            request = self._request(
+                Tokens.join([frame.head, written, frame.tail]), draft.words or example.choices
             )
+            self._check_length(f"Pool example {example.id}", self._length(request), LONGER_CONTEXT)
+            lessons.append(Lesson(request, label))
+        return lessons
+
+    def _checked(self, prompt: Prompt) -> Prompt:
+        advice = FEWER_SHOTS if prompt.demo_ids else LONGER_CONTEXT
+        self._check_length(f"Item {prompt.item_id}", self._length(prompt.request), advice)
         return prompt
+
+    def _check_length(self, what: str, needed: int, advice: str) -> None:
+        if needed > (self.max_length or needed):
+            raise UserError(
+                f"{what} needs {needed} tokens with its answer, but the model reads at most "
+                f"{self.max_length}. {advice}"
+            )
 
     def build_plain(self, query: Example) -> Prompt:
         """The same prompt unciphered, with the places that a cipher changes marked as ciphered."""
@@ -118,13 +169,13 @@ class PromptBuilder:
         same_lengths = self.cell.cipher.unit == "token" and not self.cell.retokenize
         arms = (self.cipher,) if same_lengths else BUILT_IN
         for dropped in range(len(draft.demos)):
-            if all(self._length(self._write(draft, arm, dropped)) <= self.max_length for arm in arms):
+            if all(self._length(self._write(draft, arm, dropped).request) <= self.max_length for arm in arms):
                 return dropped
         return len(draft.demos)
 
-    def _length(self, prompt: Prompt) -> int:
-        answer = max(len(choice) for choice in prompt.request.choices)
-        return len(prompt.roles) + max(answer, MAX_NEW_TOKENS if self.cell.scoring == "generate" else 0)
+    def _length(self, request: Request) -> int:
+        answer = max(len(choice) for choice in request.choices)
+        return len(request.prompt) + max(answer, MAX_NEW_TOKENS if self.cell.scoring == "generate" else 0)
 
     def _write(self, draft: _Draft, cipher: Cipher, dropped: int, mark_covered: bool = False) -> Prompt:
         pool, frame, query, key = self.pool, self.frame, draft.query, draft.key
@@ -139,36 +190,45 @@ class PromptBuilder:
         else:
             passages = [pool.read(query, frame.lead, frame.cue, frame.opens)]
 
-        # The cipher sees all demonstrations as one text, and then the query.
-        ends = np.cumsum([len(passage.symbols) for passage in passages])
-        plain = np.concatenate([passage.symbols for passage in passages])
-        covered = key.covers(plain)
-        in_query = np.arange(len(plain)) >= ends[-1] - len(passages[-1].symbols)
-        new = plain.copy()
-        for where, apply, rng in (
-            (covered & ~in_query, cipher.demonstration, self._demo_stream("demonstration draws", query)),
-            (covered & in_query, cipher.query, stream(self.cell.seed, "query draws", query.id)),
-        ):
-            new[where] = apply(plain[where], key, rng)
-        marked = covered if mark_covered else new != plain
-        inputs = list(map(self.unit.write, passages, np.split(new, ends[:-1]), np.split(marked, ends[:-1])))
+        demo_draws = self._demo_stream("demonstration draws", query)
+        query_draws = stream(self.cell.seed, "query draws", query.id)
+        inputs = [
+            *self._ciphered(passages[:-1], key, cipher.demonstration, demo_draws, mark_covered),
+            *self._ciphered(passages[-1:], key, cipher.query, query_draws, mark_covered),
+        ]
 
         pieces = [frame.head]
         for written, example, label in zip(inputs[:-1], examples, shown, strict=True):
             pieces += [written, pool.encoder.answer((draft.words or example.choices)[label])]
         tokens = Tokens.join([*pieces, inputs[-1], frame.tail])
         choices = draft.words or query.choices
-        choice_ids = tuple(tuple(pool.encoder.answer(choice).ids.tolist()) for choice in choices)
-        if len(set(choice_ids)) < len(set(choices)):
-            raise UserError(f"The tokenizer cannot tell the choices {choices} apart. Use other label words.")
         return Prompt(
             item_id=query.id,
             label=query.label,
             choices=choices,
-            request=Request(tokens.ids, choice_ids),
+            request=self._request(tokens, choices),
             roles=tokens.roles,
             demo_ids=tuple(example.id for example in examples),
             demo_labels=tuple(shown),
             demo_ends=np.cumsum([len(piece.ids) for piece in pieces])[2::2],
             n_dropped=dropped,
         )
+
+    def _ciphered(
+        self, passages: list[Passage], key: Key, apply: Callable, rng: Generator, mark_covered: bool = False
+    ) -> list[Tokens]:
+        """The cipher sees the passages as one text."""
+        if not passages:
+            return []
+        plain = np.concatenate([passage.symbols for passage in passages])
+        covered, new = key.covers(plain), plain.copy()
+        new[covered] = apply(plain[covered], key, rng)
+        marked = covered if mark_covered else new != plain
+        cuts = np.cumsum([len(passage.symbols) for passage in passages[:-1]], dtype=int)
+        return list(map(self.unit.write, passages, np.split(new, cuts), np.split(marked, cuts)))
+
+    def _request(self, prompt: Tokens, choices: tuple[str, ...]) -> Request:
+        choice_ids = tuple(tuple(self.pool.encoder.answer(choice).ids.tolist()) for choice in choices)
+        if len(set(choice_ids)) < len(set(choices)):
+            raise UserError(f"The tokenizer cannot tell the choices {choices} apart. Use other label words.")
+        return Request(prompt.ids, choice_ids)

@@ -17,6 +17,7 @@ class LabelMap:
 
     __pydantic_config__ = STRICT
     name: ClassVar[str] = "gold"
+    differs_by_item: ClassVar[bool] = False
 
     def shown(self, labels: np.ndarray, n_classes: int, rng: Generator) -> np.ndarray:
         """The class that each demonstration claims."""
@@ -51,6 +52,7 @@ class Flipped(LabelMap):
 @dataclass(frozen=True)
 class Abstract(LabelMap):
     name = "abstract"
+    differs_by_item = True
     symbols: Literal["numbers", "letters", "symbols"]
 
     def words(self, n_classes: int, rng: Generator) -> tuple[str, ...]:

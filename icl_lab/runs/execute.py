@@ -35,6 +35,7 @@ def execute(
     store = RunStore(job.folder)
     log_path = slurm_log or job.folder / LOG
     work: Work
+    device: str
 
     def claim() -> bool:
         held.enter_context(store.lock())
@@ -46,14 +47,12 @@ def execute(
         store.save_config(job.cell.resolved)
         return True
 
-    def score() -> str:
-        nonlocal work
+    def begin() -> None:
+        nonlocal work, device
         device = _device(job, ranks)
         work = prepare()
-        _score(job, work, store.parts(work.digest), device, ranks)
-        return device
 
-    def finish(device: str) -> None:
+    def finish() -> None:
         provenance = {
             "settings": job.settings,
             "packages": package_versions(),
@@ -69,7 +68,10 @@ def execute(
     with ExitStack() as held:
         try:
             if ranks.on_main(claim):
-                ranks.on_main(partial(finish, ranks.on_all(score)))
+                ranks.on_all(begin)
+                ranks.on_main(lambda: work.set_up(store.parts(work.digest).folder, device))
+                ranks.on_all(lambda: _score(job, work, store.parts(work.digest), device, ranks))
+                ranks.on_main(finish)
         except Failure as failure:
             # In step, since a launcher kills all ranks as soon as one exits. The disk may be the cause.
             with suppress(Failure):
@@ -113,16 +115,18 @@ def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> Non
         maxinterval=60,
         disable=not ranks.is_main,
     )
-    with bar, _saving(parts, work.schema, job.cell.save_seconds) as save:
+    with bar:
         while todo:
             steps = [step for step in work.plan(budget) if any(work.item_ids[i] in todo for i in step.items)]
             try:
-                for rows in work.run(steps, device):
-                    wanted = [row for row in rows if row["item_id"] in todo]
-                    save(wanted)
-                    finished = {row["item_id"] for row in wanted}
-                    todo -= finished
-                    bar.update(len(finished))
+                results = work.run(steps, parts.folder, device)
+                with _saving(parts, work.schema, job.cell.save_seconds) as save:
+                    for rows in results:
+                        wanted = [row for row in rows if row["item_id"] in todo]
+                        save(wanted)
+                        finished = {row["item_id"] for row in wanted}
+                        todo -= finished
+                        bar.update(len(finished))
                 return
             except torch.OutOfMemoryError as error:
                 failed = next(step for step in steps if any(work.item_ids[i] in todo for i in step.items))

@@ -11,7 +11,17 @@ from icl_lab.config import Cell
 from icl_lab.files import fingerprint
 from icl_lab.runs.format import Settings
 
-PACKAGES = ("icl-lab", "torch", "transformers", "tokenizers", "accelerate", "datasets", "numpy", "wordfreq")
+PACKAGES = (
+    "icl-lab",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "accelerate",
+    "peft",
+    "datasets",
+    "numpy",
+    "wordfreq",
+)
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,7 @@ class Job:
 
 
 def run_name(settings: Settings) -> str:
-    study, labels = settings["study"], settings.get("labels")
+    study, labels, method = settings["study"], settings.get("labels"), settings.get("method")
     parts = [
         study if study != "classify" else None,
         str(settings["model"]).rpartition("/")[2][:40],
@@ -39,6 +49,7 @@ def run_name(settings: Settings) -> str:
         settings["cipher"],
         f"r{settings['shuffle']:g}" if "shuffle" in settings else None,
         labels if labels != "gold" else None,
+        method if method != "icl" else None,
         f"{settings['shots']}shot",
         f"seed{settings['seed']}",
     ]

@@ -74,6 +74,8 @@ class RunStore:
         write_json(
             self.folder / PROVENANCE, {"format_version": FORMAT_VERSION, **provenance, "timings": timings}
         )
+        for artifact in parts.folder.glob("*.safetensors"):
+            write_atomic(self.folder / artifact.name, artifact.read_bytes())
         write_atomic(self.folder / RESULTS, _serialized(_each_item_once(tables)))
         (self.folder / REDO).unlink(missing_ok=True)
         shutil.rmtree(self.folder / "parts", ignore_errors=True)

@@ -1,6 +1,7 @@
 """What a study hands to the runner, which then sees to ranks, saving and resuming."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -28,5 +29,14 @@ class Work(Protocol):
     def plan(self, budget: int) -> Sequence[Step]:
         """Every item in one step of about `budget` tokens. Always the same plan for the same budget."""
 
-    def run(self, steps: Sequence[Any], device: str) -> Iterator[list[Row]]:
-        """The rows of each step in turn. They don't depend on which other steps are run."""
+    def set_up(self, folder: Path, device: str) -> None:
+        """Called on the main rank before any step, also after a resume, to make what all steps need.
+
+        `folder` is the run's own. Safetensors files left in it are kept with the results.
+        """
+
+    def run(self, steps: Sequence[Any], folder: Path, device: str) -> Iterator[list[Row]]:
+        """The rows of each step in turn. They don't depend on which other steps are run.
+
+        Load the model before returning: the time spent in the iterator is recorded as scoring time.
+        """

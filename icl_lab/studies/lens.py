@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from icl_lab.config import STRICT, Cell, Positive
+from icl_lab.config import STRICT, Cell, Positive, component_settings
 from icl_lab.engine.lens import layer_ranks
+from icl_lab.engine.residual import require_known_layers
 from icl_lab.errors import UserError
 from icl_lab.prompts.encoding import INPUT, Tokens
 from icl_lab.prompts.lexicon import CONTENT_WORDS, tagged
@@ -17,7 +19,7 @@ from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Row
 from icl_lab.seeds import stream
 from icl_lab.studies.resources import Resources
-from icl_lab.studies.study import common_settings, component_settings, digest_of
+from icl_lab.studies.study import common_settings, digest_of
 
 REVISION = 1  # as in the classify study
 
@@ -65,6 +67,7 @@ class Lens:
             "cipher=bijective or nonbijective": cell.arm.build().name in ("bijective", "nonbijective"),
             "shots=1 or more": cell.shots > 0,
             "labels=gold": cell.labels.build().name == "gold",
+            "method=icl": cell.method.build().name == "icl",
             "cipher.unit=token": cell.cipher.unit == "token",
             "cipher.words=all": cell.cipher.words == "all",
             "chat=false": not cell.chat,
@@ -72,6 +75,7 @@ class Lens:
         }
         if unmet := [need for need, met in needs.items() if not met]:
             raise UserError(f"study=lens needs {' and '.join(unmet)}.")
+        require_known_layers(shared.checkpoint(cell).architecture, "The logit lens")
         return {
             **component_settings("study", self),
             "revision": REVISION,
@@ -107,8 +111,14 @@ class Probing:
     def plan(self, budget: int) -> list[Probe]:
         return self._probes
 
-    def run(self, steps: Sequence[Probe], device: str) -> Iterator[list[Row]]:
-        model, surfaces = self._shared.model(self._cell, device), self._shared.encoder(self._cell).surfaces
+    def set_up(self, folder: Path, device: str) -> None:
+        """The probes need nothing in common but the model."""
+
+    def run(self, steps: Sequence[Probe], folder: Path, device: str) -> Iterator[list[Row]]:
+        return self._rows(self._shared.model(self._cell, device), steps)
+
+    def _rows(self, model: Any, steps: Sequence[Probe]) -> Iterator[list[Row]]:
+        surfaces = self._shared.encoder(self._cell).surfaces
         for probe in steps:
             pairs = np.stack([np.full(len(probe.places), probe.original), probe.prompt[probe.places]], axis=1)
             ranks = layer_ranks(

@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from icl_lab.config import Cell
+from icl_lab.config import Cell, component_settings
 from icl_lab.files import fingerprint
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Work
@@ -32,21 +32,13 @@ def common_settings(cell: Cell, shared: Resources) -> Settings:
         "model.revision": checkpoint.revision,
         "dataset": task.name,
         "dataset.fingerprint": task.fingerprint,
+        **({"dataset.holdout": cell.dataset.holdout} if cell.dataset.holdout else {}),
         "dataset.template": cell.dataset.template,
         "dataset.format": fingerprint([asdict(task.template), cell.dataset.blank_column]),
         **component_settings("cipher", cell.arm.build(), prefix="cipher.arm"),
         "shots": cell.shots,
         "seed": cell.seed,
     }
-
-
-def component_settings(key: str, component: Any, prefix: str | None = None) -> Settings:
-    """A component's name, and each of its fields."""
-    fields = {
-        f"{prefix or key}.{field}": ",".join(map(str, value)) if isinstance(value, tuple | list) else value
-        for field, value in asdict(component).items()
-    }
-    return {key: component.name, **fields}
 
 
 def digest_of(sequences: Iterable[Sequence[int] | np.ndarray]) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icl_lab.config import DatasetConfig, Template
+from icl_lab.config import DatasetConfig
 from icl_lab.errors import UserError, suggest
 from icl_lab.files import fingerprint
 from icl_lab.seeds import stream
 from icl_lab.tasks.examples import Example, Form, Task
-from icl_lab.tasks.sources import read_split
+from icl_lab.tasks.sources import carve, read_split
 
 BLANK = "_"
 BLANK_FIELDS = {"before_blank", "after_blank"}
@@ -28,8 +28,16 @@ def load_task(config: DatasetConfig, data_dir: Path | None) -> Task:
             f"{config.name} has {len(config.label_values)} label_values but {len(template.choices)} "
             "choices. Give one choice for each value, in the same order."
         )
-    pool, pool_print = _load_split(config, template, config.train_split, data_dir, config.pool_limit)
-    test, test_print = _load_split(config, template, config.test_split, data_dir, None)
+    table, pool_rows = _usable_rows(config, config.train_split, data_dir)
+    if config.holdout is None:
+        test, test_print = _examples(
+            config, config.test_split, *_usable_rows(config, config.test_split, data_dir)
+        )
+    else:
+        pool_rows, test_rows = (pool_rows[part] for part in carve(len(pool_rows), config.holdout, "holdout"))
+        test, test_print = _examples(config, config.train_split, table, test_rows)
+    pool_rows = pool_rows[subsample(len(pool_rows), config.pool_limit)]
+    pool, pool_print = _examples(config, config.train_split, table, pool_rows)
     return Task(config.name, template, pool, test, fingerprint([pool_print, test_print]))
 
 
@@ -38,18 +46,31 @@ def subsample(size: int, limit: int | None) -> list[int]:
     return np.sort(stream(0, "subsample").permutation(size)[:limit]).tolist()
 
 
-def _load_split(
-    config: DatasetConfig, template: Template, split: str, data_dir: Path | None, limit: int | None
+def _usable_rows(config: DatasetConfig, split: str, data_dir: Path | None) -> tuple[pa.Table, np.ndarray]:
+    table = read_split(config, split, data_dir)
+    rows = np.arange(table.num_rows)
+    if config.skip_labels and config.label_column in table.column_names:
+        rows = rows[
+            [str(label) not in config.skip_labels for label in table[config.label_column].to_pylist()]
+        ]
+    if len(rows) == 0:
+        raise UserError(f"{config.name}, split '{split}' has no rows. Check the data.")
+    return table, rows
+
+
+def _examples(
+    config: DatasetConfig, split: str, table: pa.Table, row_numbers: np.ndarray
 ) -> tuple[tuple[Example, ...], str]:
-    where = f"{config.name}, split '{split}'"
+    """The examples, and a fingerprint of what they were made from."""
+    where, template, ids = (
+        f"{config.name}, split '{split}'",
+        config.templates[config.template],
+        row_numbers.tolist(),
+    )
     try:
         forms = [Form(text) for text in (template.input, *template.choices)]
     except ValueError as error:
         raise UserError(f"The template of {config.name} is malformed: {error}. Write {{column}}.") from error
-    table = read_split(config, split, data_dir)
-    if table.num_rows == 0:
-        raise UserError(f"{where} has no rows. Check the data.")
-    ids = subsample(table.num_rows, limit)
     rows = _select_columns(table, config, forms, where).take(ids).to_pylist()
     examples = []
     for row_id, row in zip(ids, rows, strict=True):

@@ -12,21 +12,40 @@ import pyarrow.parquet as pq
 from icl_lab.config import DatasetConfig, Source
 from icl_lab.errors import UserError, first_line
 from icl_lab.files import cache_dir, fingerprint, write_atomic
+from icl_lab.seeds import stream
+from icl_lab.tasks import strings
 
 
 def read_split(config: DatasetConfig, split: str, data_dir: Path | None) -> pa.Table:
+    if config.source is None and config.name == "strings":
+        return strings.generate(split)
     if config.source is None:
         return _read_file(Path(__file__).parent / config.name / f"{split}.jsonl", "Check the split's name.")
     if data_dir is not None:
         fix = "data_dir must hold <dataset>/<split>.parquet; leave it out to use the hub."
         return _read_file(data_dir / config.name / f"{split}.parquet", fix)
-    if Path(config.source.path).is_dir():
-        return _table(load_dataset(config.source, split))
+    if config.carve_test is None:
+        return _hub_split(config.name, config.source, split)
+    whole = _hub_split(config.name, config.source, config.train_split)
+    return whole.take(carve(whole.num_rows, config.carve_test, "test")[split != config.train_split])
+
+
+def carve(size: int, count: int, purpose: str) -> tuple[list[int], list[int]]:
+    """Row numbers in two sorted parts, the second of `count` rows; the same for every seed."""
+    if count >= size:
+        raise UserError(f"Cannot set aside {count} of {size} rows. Lower dataset.holdout or carve_test.")
+    order = stream(0, "carve", purpose).permutation(size).tolist()
+    return sorted(order[count:]), sorted(order[:count])
+
+
+def _hub_split(name: str, source: Source, split: str) -> pa.Table:
+    if Path(source.path).is_dir():
+        return _table(load_dataset(source, split))
     # A copy of our own: `datasets` would ask the hub again in every job, and nodes may have no network.
-    copy = cache_dir("data") / f"{config.name}-{split}-{fingerprint(asdict(config.source))}.parquet"
+    copy = cache_dir("data") / f"{name}-{split}-{fingerprint(asdict(source))}.parquet"
     if not copy.exists():
         buffer = io.BytesIO()
-        pq.write_table(_table(load_dataset(config.source, split)), buffer)
+        pq.write_table(_table(load_dataset(source, split)), buffer)
         write_atomic(copy, buffer.getvalue())
     return _read_file(copy, "Delete it to download it again.")
 

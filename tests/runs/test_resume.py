@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import os
-import socket
 
 import pyarrow as pa
 import pytest
@@ -13,7 +12,7 @@ from icl_lab.errors import UserError
 from icl_lab.methods.in_context import InContext
 from icl_lab.runs.store import RunStore
 from icl_lab.studies import resources
-from tests.support import wait_until
+from tests.support import two_ranks, wait_until
 from tests.troubles import TROUBLED, scored
 
 
@@ -22,14 +21,6 @@ def unbroken(lab, tmp_path):
     reference = lab.at(tmp_path / "unbroken")
     assert reference.run() == 0
     return reference.results()
-
-
-def two_ranks():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    accelerate = ("-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2")  # torchrun's mode
-    return (*accelerate, "--main_process_ip=127.0.0.1", f"--main_process_port={port}")
 
 
 def interrupt(lab, trouble, *overrides):

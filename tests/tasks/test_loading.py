@@ -5,6 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from icl_lab.errors import UserError
+from icl_lab.prompts.encoding import CIPHERED
 from icl_lab.tasks.loading import load_task, subsample
 
 
@@ -126,3 +127,59 @@ def test_a_missing_or_damaged_file_is_named(lab, tmp_path):
     (tmp_path / "sst2/train.parquet").write_text("sentence,label")
     with pytest.raises(UserError, match=r"Cannot read .*train\.parquet"):
         task_of(lab, "dataset=sst2", f"data_dir={tmp_path}")
+
+
+def test_a_holdout_takes_the_place_of_the_test_split(lab):
+    whole, task = task_of(lab), task_of(lab, "dataset.holdout=40")
+    assert len(task.test) == 40 and sorted(task.pool + task.test, key=lambda e: e.id) == list(whole.pool)
+
+
+def test_a_single_hub_split_is_carved_and_skipped_labels_are_left_out(lab, tmp_path, write_data):
+    write_data(tmp_path, "posts", "train", [{"text": f"post {n}", "label": n % 4} for n in range(200)])
+    source = (f"dataset.source.path={tmp_path / 'posts'}", "dataset.source.revision=null")
+    task = task_of(lab, "dataset=hate_speech18", *source, "dataset.carve_test=60")
+    numbers = [int(example.text.split()[-1]) for example in task.pool + task.test]
+    assert sorted(numbers) == [n for n in range(200) if n % 4 < 2] and 20 < len(task.test) < 40
+    assert [example.label for example in task.pool + task.test] == [n % 4 for n in numbers]
+
+
+@pytest.mark.parametrize(
+    ("dataset", "classes"),
+    {
+        "sst5": 5,
+        "trec": 6,
+        "agnews": 4,
+        "subj": 2,
+        "hate_speech18": 2,
+        "dbpedia": 14,
+        "emoc": 4,
+        "mr": 2,
+    }.items(),
+)
+def test_each_classification_task_runs_under_a_cipher(lab, tmp_path, write_data, dataset, classes):
+    text, label = {"trec": ("text", "coarse_label"), "dbpedia": ("content", "label")}.get(
+        dataset, ("text", "label")
+    )
+    for split in ("train", "test"):
+        rows = [{text: f"the hotel was great, {split} {n}", label: n % classes} for n in range(30)]
+        write_data(tmp_path, dataset, split, rows)
+    settings = (
+        f"dataset={dataset}",
+        f"data_dir={tmp_path}",
+        "shuffle=1",
+        f"shots={classes}",
+        "sampling=balanced",
+    )
+    for template in ("minimal", "natural"):
+        prompt = lab.prompts(*settings, f"dataset.template={template}")[0]
+        assert len(set(prompt.request.choices)) == classes and (prompt.roles == CIPHERED).any()
+        assert sorted(prompt.demo_labels) == list(range(classes))
+
+
+def test_the_strings_task_is_learnable_from_its_strings_alone(lab):
+    task, classes = task_of(lab, "dataset=strings"), {}
+    for example in task.pool + task.test:
+        for string in example.text.split()[1:]:
+            classes.setdefault(string, set()).add(example.label)
+    assert Counter(map(len, classes.values())) == {1: 15, 3: 15}
+    assert all(sum(len(classes[string]) == 1 for string in e.text.split()[1:]) == 3 for e in task.test)

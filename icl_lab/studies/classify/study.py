@@ -1,5 +1,7 @@
 """The classification loop: prompts in, one row per test item out."""
 
+import logging
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,19 +10,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icl_lab.config import STRICT, Cell
+from icl_lab.config import STRICT, Cell, component_settings
 from icl_lab.engine.batching import Batch, plan_batches
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
+from icl_lab.methods.method import FITTED, Fitted, Fitting, Method
 from icl_lab.prompts.builder import Prompt
 from icl_lab.prompts.encoding import CIPHERED, TEMPLATE
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Row
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
 from icl_lab.studies.resources import Resources
-from icl_lab.studies.study import common_settings, component_settings, digest_of
+from icl_lab.studies.study import common_settings, digest_of
+
+log = logging.getLogger(__name__)
 
 # Part of every run's identity. Raise it when a correction changes the numbers, so that old runs are neither
 # reused nor pooled with new ones.
@@ -85,7 +90,7 @@ class Classify:
             "sampling": cell.sampling,
             "paired": cell.paired,
             **component_settings("labels", cell.labels.build()),
-            **component_settings("method", cell.method.build()),
+            **cell.method.build().settings(shared.checkpoint(cell)),
             "retokenize": cell.retokenize and cell.cipher.unit == "token",
             "scoring": cell.scoring,
             "chat": cell.chat,
@@ -104,6 +109,21 @@ def _check(cell: Cell, shared: Resources) -> None:
         raise UserError("scoring=generate searches for a label, and continuations have none. Use logprob.")
     if cell.cipher.unit == "letter" and cell.cipher.words != "all":
         raise UserError("cipher.words selects words, not letters. Set cipher.unit to token or word.")
+    method: Method = cell.method.build()
+    if cell.scoring == "generate" and not method.generates:
+        raise UserError(f"method={method.name} cannot generate text. Set scoring=logprob.")
+    needs = {
+        "a model with weights": cell.model.has_weights,
+        "shots=1 or more (zero-shot is method=icl shots=0)": cell.shots > 0,
+        "sampling=balanced or fixed": cell.sampling in ("balanced", "fixed"),
+        "cipher.key=per_seed": cell.cipher.key == "per_seed",
+        "one label map for all items, such as labels=unrelated": not cell.labels.build().differs_by_item,
+        "overflow=error": cell.overflow == "error" or not method.in_prompt,
+    }
+    if method.needs_shared and (unmet := [need for need, met in needs.items() if not met]):
+        raise UserError(
+            f"method={method.name} reads one set of demonstrations once, so it needs {' and '.join(unmet)}."
+        )
 
 
 class Classification:
@@ -113,31 +133,65 @@ class Classification:
         self._cell, self._shared = cell, shared
         self._columns = {column: settings[column] for column in CELL_COLUMNS}
         builder, items = make_builder(cell, shared), queries(cell, shared)
-        self._prompts = list(map(builder.build, items))
+        self._method = method = cell.method.build()
+        self._prompts = list(map(builder.build if method.in_prompt else builder.build_alone, items))
+        self._lessons = None if method.in_prompt else builder.lessons(method.n_held_out, method.needs_context)
+        self._revision = settings["model.revision"]
         self.item_ids = [item.id for item in items]
-        self.digest = digest_of(
-            ids for prompt in self._prompts for ids in (prompt.request.prompt, *prompt.request.choices)
-        )
+        taught = [*self._lessons.demonstrations, *self._lessons.held_out] if self._lessons else []
+        requests = [example.request for example in (*self._prompts, *taught)]
+        self.digest = digest_of(ids for request in requests for ids in (request.prompt, *request.choices))
         self.notes: dict[str, Any] = {
             "parameters": shared.checkpoint(cell).parameters if cell.model.has_weights else None,
             "warnings": self._warnings(),
-            "samples": [sample(builder, items[0])],
+            "samples": [sample(builder, items[0])] if method.in_prompt else [],
         }
 
     def plan(self, budget: int) -> list[Batch]:
         return plan_batches([prompt.request for prompt in self._prompts], budget)
 
-    def run(self, steps: Sequence[Batch], device: str) -> Iterator[list[Row]]:
+    def set_up(self, folder: Path, device: str) -> None:
+        """Fit the method once. Every rank, and every later attempt, then reads the same numbers."""
+        if not self._cell.model.has_weights:
+            return
+        model = self._shared.model(self._cell, device)
+        if self._lessons is None:
+            self.notes["method"] = {
+                "cached": self._method.cached(model, self._prompts),
+                "trained": 0,
+                "seconds": 0,
+            }
+            return
+        try:
+            fitted = Fitted.load(folder / FITTED)
+        except UserError:
+            started, fitting = (
+                time.monotonic(),
+                Fitting(self._cell.seed, folder / "training.pt", self._cell.save_seconds),
+            )
+            fitted = self._method.fit(model, self._lessons, fitting)
+            fitted.notes.update(
+                seconds=time.monotonic() - started, model=self._columns["model"], revision=self._revision
+            )
+            fitted.save(folder / FITTED)
+        for warning in fitted.notes.pop("warnings", []):
+            log.warning("Warning: %s", warning)
+            self.notes["warnings"].append(warning)
+        self.notes["method"] = fitted.notes
+
+    def run(self, steps: Sequence[Batch], folder: Path, device: str) -> Iterator[list[Row]]:
         cell, shared, prompts = self._cell, self._shared, self._prompts
         if cell.model.has_weights:
-            model = shared.model(cell, device)
-            answers = cell.method.build().answer(model, shared.encoder(cell), prompts, steps, cell.scoring)
+            model = self._method.adapt(
+                shared.model(cell, device), Fitted.load(folder / FITTED) if self._lessons else Fitted()
+            )
+            answers = self._method.answer(model, shared.encoder(cell), prompts, steps, cell.scoring)
         else:
             answers = ([overlap.vote(prompts[item]) for item in batch.items] for batch in steps)
-        for batch, answered in zip(steps, answers, strict=True):
-            yield [
-                self._row(prompts[item], answer) for item, answer in zip(batch.items, answered, strict=True)
-            ]
+        return (
+            [self._row(prompts[item], answer) for item, answer in zip(batch.items, answered, strict=True)]
+            for batch, answered in zip(steps, answers, strict=True)
+        )
 
     def _row(self, prompt: Prompt, answer: Answer) -> Row:
         prediction = answer.prediction(prompt.choices)

@@ -1,0 +1,97 @@
+"""I2CL for your own model and texts. docs/methods.md has an example."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from warnings import warn
+
+import numpy as np
+import yaml
+
+from icl_lab.config import CONF, parse
+from icl_lab.engine.batching import plan_batches
+from icl_lab.engine.loading import default_budget
+from icl_lab.engine.requests import Request
+from icl_lab.engine.scoring import score
+from icl_lab.errors import UserError
+from icl_lab.methods.i2cl import (
+    I2CL,
+    context_vector,
+    injected,
+    load_i2cl,
+    require_same_model,
+    weights_fingerprint,
+)
+from icl_lab.methods.method import Fitted, Fitting
+from icl_lab.prompts.encoding import Encoder, Text
+from icl_lab.prompts.lessons import Lesson, Lessons
+
+Demonstrations = Sequence[tuple[str, str]]  # (prompt up to the label, label); a space joins them
+
+
+@dataclass(frozen=True)
+class ImplicitContext:
+    """A context vector and its coefficients, for one model. The model itself is never changed."""
+
+    model: Any = field(repr=False)
+    encoder: Encoder = field(repr=False)
+    fitted: Fitted = field(repr=False)
+
+    @staticmethod
+    def calibrate(
+        model: Any, tokenizer: Any, demonstrations: Demonstrations, seed: int = 0, **settings: Any
+    ) -> "ImplicitContext":
+        """`settings` are the keys of `method=i2cl`, such as `epochs` and `lr`."""
+        defaults = yaml.safe_load((CONF / "method" / "i2cl.yaml").read_text())["method"]
+        del defaults["_target_"]
+        encoder = Encoder(tokenizer)
+        lessons = Lessons(_lessons(encoder, demonstrations), [], None)
+        fitted = parse(I2CL, defaults | settings).fit(model, lessons, Fitting(seed))
+        for warning in fitted.notes.get("warnings", []):
+            warn(warning, stacklevel=2)
+        return ImplicitContext(model, encoder, fitted)
+
+    @staticmethod
+    def load(path: str | Path, model: Any, tokenizer: Any) -> "ImplicitContext":
+        """From a file that `save` wrote, or the folder of an I2CL run. Another model is refused."""
+        fitted = load_i2cl(Path(path))
+        require_same_model(fitted, weights=weights_fingerprint(model))
+        return ImplicitContext(model, Encoder(tokenizer), fitted)
+
+    def save(self, path: str | Path) -> None:
+        """As safetensors, with the tensors `vector` and `coefficients`."""
+        self.fitted.save(Path(path))
+
+    def with_demonstrations(self, demonstrations: Demonstrations) -> "ImplicitContext":
+        """The same coefficients with the vector of other demonstrations, without calibrating."""
+        vector = context_vector(self.model, _lessons(self.encoder, demonstrations))
+        fitted = Fitted(self.fitted.tensors | {"vector": vector}, self.fitted.notes)
+        return ImplicitContext(self.model, self.encoder, fitted)
+
+    def steered_model(self) -> Any:
+        """A transformers model that carries the context and shares the original's weights."""
+        return injected(self.model, self.fitted.tensors["vector"], self.fitted.tensors["coefficients"])
+
+    def logprobs(self, prompts: Sequence[str], labels: Sequence[str]) -> np.ndarray:
+        """[prompts, labels]"""
+        requests = [_request(self.encoder, prompt, labels) for prompt in prompts]
+        batches = plan_batches(requests, default_budget(self.model.device.type))
+        found = np.zeros((len(prompts), len(labels)), np.float32)
+        for batch, scores in score(self.steered_model(), requests, batches):
+            found[list(batch.items)] = scores
+        return found
+
+    def classify(self, prompts: Sequence[str], labels: Sequence[str]) -> list[str]:
+        return [labels[index] for index in self.logprobs(prompts, labels).argmax(axis=1)]
+
+
+def _lessons(encoder: Encoder, demonstrations: Demonstrations) -> list[Lesson]:
+    if not demonstrations:
+        raise UserError("I2CL needs demonstrations. Give at least one (prompt, label) pair.")
+    return [Lesson(_request(encoder, prompt, [label]), 0) for prompt, label in demonstrations]
+
+
+def _request(encoder: Encoder, prompt: str, labels: Sequence[str]) -> Request:
+    ids = np.array([*encoder.bos, *encoder.encode(Text(prompt.rstrip(" "), opens=True)).ids], np.int32)
+    return Request(ids, tuple(tuple(encoder.answer(label.strip()).ids.tolist()) for label in labels))

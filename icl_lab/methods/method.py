@@ -1,0 +1,113 @@
+"""What a method is: fit to the demonstrations once, adapt the model, then answer the queries."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from icl_lab.checkpoints import Checkpoint
+from icl_lab.config import STRICT, component_settings
+from icl_lab.engine.batching import Batch
+from icl_lab.engine.generation import generate
+from icl_lab.engine.residual import require_known_layers
+from icl_lab.engine.scoring import score
+from icl_lab.errors import UserError, first_line
+from icl_lab.files import write_atomic
+from icl_lab.methods.answers import Answer
+from icl_lab.prompts.builder import MAX_NEW_TOKENS, Prompt
+from icl_lab.prompts.encoding import Encoder
+from icl_lab.prompts.lessons import Lessons
+
+FITTED = "method.safetensors"  # in a run's folder
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """All that a method keeps of its demonstrations. `notes` has at least `cached` and `trained`."""
+
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    def save(self, path: Path) -> None:
+        tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in self.tensors.items()}
+        write_atomic(path, safetensors.torch.save(tensors, {"icl_lab": json.dumps(self.notes)}))
+
+    @staticmethod
+    def load(path: Path) -> "Fitted":
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                notes = json.loads((file.metadata() or {})["icl_lab"])
+                return Fitted({name: file.get_tensor(name) for name in file.keys()}, notes)  # noqa: SIM118
+        except (OSError, KeyError, ValueError, safetensors.SafetensorError) as error:
+            raise UserError(
+                f"Cannot read {path} ({first_line(error)}). Give a run's folder, or its {FITTED}."
+            ) from error
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """The circumstances of a fit."""
+
+    seed: int = 0
+    checkpoint: Path | None = None  # where training saves its progress
+    save_seconds: float = 20
+
+
+@dataclass(frozen=True)
+class Method:
+    """A subclass sets `name`, and overrides `fit` and `adapt`. Its fields are its config keys."""
+
+    __pydantic_config__ = STRICT
+    name: ClassVar[str]
+    in_prompt: ClassVar[bool] = False  # whether the demonstrations stand before each query
+    needs_shared: ClassVar[bool] = True  # one set of demonstrations, the same for every item
+    needs_context: ClassVar[bool] = False  # `Lessons.context`
+    generates: ClassVar[bool] = True
+
+    @property
+    def n_held_out(self) -> int:
+        return 0
+
+    def settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Its part of a run's identity. Refuses a model that it cannot serve, before weights load."""
+        if self.needs_shared:
+            require_known_layers(checkpoint.architecture, f"method={self.name}")
+        return component_settings("method", self)
+
+    def fit(self, model: Any, lessons: Lessons, fitting: Fitting) -> Fitted:
+        raise NotImplementedError
+
+    def adapt(self, model: Any, fitted: Fitted) -> Any:
+        """What `score` takes for a model. The model itself must stay as it is: change a `twin`."""
+        return model
+
+    def score(
+        self, model: Any, prompts: Sequence[Prompt], batches: Sequence[Batch]
+    ) -> Iterator[list[np.ndarray]]:
+        return (scores for _, scores in score(model, [prompt.request for prompt in prompts], batches))
+
+    def answer(
+        self, model: Any, encoder: Encoder, prompts: Sequence[Prompt], batches: Sequence[Batch], scoring: str
+    ) -> Iterator[list[Answer]]:
+        """The answers of each batch in turn."""
+        for batch, scores in zip(batches, self.score(model, prompts, batches), strict=True):
+            if scoring == "generate":
+                ids = [prompts[item].request.prompt for item in batch.items]
+                yield list(map(Answer, scores, _generate(model, encoder, ids, batch.tokens)))
+            else:
+                yield list(map(Answer, scores))
+
+
+def _generate(model: Any, encoder: Encoder, prompts: Sequence[np.ndarray], budget: int) -> Iterator[str]:
+    # Generation shares no prefixes, so a batch that counts on them is cut smaller.
+    size = max(1, round(budget / np.mean([len(prompt) for prompt in prompts])))
+    for start in range(0, len(prompts), size):
+        yield from map(
+            encoder.decode, generate(model, prompts[start : start + size], MAX_NEW_TOKENS, pad_id=0)
+        )

@@ -1,0 +1,125 @@
+"""Fitting a few numbers to the demonstrations, with the model frozen."""
+
+import io
+import logging
+import math
+import pickle
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from tqdm import tqdm
+
+from icl_lab.config import Positive
+from icl_lab.engine.padded import choice_logprobs, lay_out
+from icl_lab.errors import UserError
+from icl_lab.files import write_atomic
+from icl_lab.methods.method import Fitting, Method
+from icl_lab.prompts.lessons import Lesson
+from icl_lab.seeds import stream
+
+log = logging.getLogger(__name__)
+
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+@dataclass(frozen=True)
+class Trained(Method):
+    """AdamW with cosine decay on the labels' cross-entropy."""
+
+    epochs: Positive
+    lr: NonNegative
+    weight_decay: NonNegative
+    batch_size: Positive
+
+
+def label_loss(model: Any, lessons: Sequence[Lesson]) -> Tensor:
+    """The mean over lessons of minus the label's log-probability, over the full vocabulary."""
+    return -torch.cat(
+        choice_logprobs(model, lay_out([lesson.right_choice_only for lesson in lessons]))
+    ).mean()
+
+
+def measure_loss(model: Any, lessons: Sequence[Lesson]) -> float:
+    with torch.no_grad():
+        return sum(label_loss(model, [lesson]).item() for lesson in lessons) / len(lessons)
+
+
+def loss_notes(losses: list[float], zero_shot: float, first: float, last: float) -> dict[str, Any]:
+    """The record of a training. The three single losses are measured without any noise."""
+    warnings = []
+    if not last < 0.9 * min(zero_shot, first):
+        warnings.append(
+            f"The calibration loss has not fallen: {last:.3f} after {len(losses)} epochs, from {first:.3f} "
+            f"(zero-shot {zero_shot:.3f}). Raise method.epochs or change method.lr."
+        )
+    return {
+        "losses": losses,
+        "zero_shot_loss": zero_shot,
+        "first_loss": first,
+        "last_loss": last,
+        "warnings": warnings,
+    }
+
+
+def seeded(seed: int, *purpose: Any) -> None:
+    """Set torch's generators, on every device, from a named stream."""
+    torch.manual_seed(int(stream(seed, *purpose).integers(2**62)))
+
+
+def train(
+    method: Trained,
+    parameters: list[Tensor],
+    loss_of: Callable[[list[Lesson]], Tensor],
+    lessons: Sequence[Lesson],
+    fitting: Fitting,
+) -> list[float]:
+    """Each epoch's mean loss. An epoch's draws depend on its number alone, so a resume is exact."""
+    optimizer = torch.optim.AdamW(parameters, method.lr, weight_decay=method.weight_decay)
+    losses = _restore(fitting.checkpoint, parameters, optimizer)
+    starts, saved_at = range(0, len(lessons), method.batch_size), time.monotonic()
+    epochs = range(len(losses), method.epochs)
+    with torch.random.fork_rng(), torch.enable_grad():
+        for epoch in tqdm(epochs, "Calibrating", unit="epoch", leave=False, disable=None):
+            seeded(fitting.seed, "calibration noise", epoch)
+            order, total = stream(fitting.seed, "calibration order", epoch).permutation(len(lessons)), 0.0
+            for step, start in enumerate(starts, epoch * len(starts)):
+                decay = (1 + math.cos(math.pi * step / (method.epochs * len(starts)))) / 2
+                optimizer.param_groups[0]["lr"] = method.lr * decay
+                batch = [lessons[index] for index in order[start : start + method.batch_size]]
+                loss = loss_of(batch)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                total += loss.item() * len(batch)
+            if not math.isfinite(total):
+                raise UserError(f"The calibration loss is not finite in epoch {epoch + 1}. Lower method.lr.")
+            losses.append(total / len(lessons))
+            if fitting.checkpoint and time.monotonic() - saved_at >= fitting.save_seconds:
+                buffer = io.BytesIO()
+                torch.save([losses, [p.detach() for p in parameters], optimizer.state_dict()], buffer)
+                write_atomic(fitting.checkpoint, buffer.getvalue())
+                saved_at = time.monotonic()
+    return losses
+
+
+def _restore(
+    checkpoint: Path | None, parameters: list[Tensor], optimizer: torch.optim.Optimizer
+) -> list[float]:
+    if checkpoint is None or not checkpoint.exists():
+        return []
+    try:
+        losses, values, state = torch.load(checkpoint, map_location="cpu")
+    except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
+        log.warning("%s is damaged, so the calibration starts again.", checkpoint)
+        return []
+    for parameter, value in zip(parameters, values, strict=True):
+        parameter.data.copy_(value)
+    optimizer.load_state_dict(state)
+    log.info("Resuming the calibration after epoch %d.", len(losses))
+    return losses
