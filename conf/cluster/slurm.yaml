@@ -18,6 +18,5 @@ hydra:
     timeout_min: ${cluster.minutes}
     max_num_timeout: ${cluster.requeues}
     array_parallelism: ${cluster.max_parallel}
-    setup: ${cluster.setup}
     signal_delay_s: 60
     stderr_to_stdout: true

@@ -63,7 +63,13 @@ def _pin(cell: Cell, shared: Resources, n_ranks: int) -> Cell:
     elif device == "auto":
         has_gpu = on_slurm or (torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU") != "true")
         device = "cuda" if has_gpu and (gpus or cell.launcher_has_gpus) else "cpu"
-    if device == "cuda" and gpus > 1 and (cell.launcher["tasks_per_node"] if on_slurm else n_ranks) > 1:
+    study: Study = cell.study.build()
+    several_ranks = (cell.launcher["tasks_per_node"] if on_slurm else n_ranks) > 1
+    if several_ranks and not study.splits_over_ranks:
+        raise UserError(f"study={study.name} trains in one process. Use one rank (cluster.tasks=1).")
+    if not study.pretrained:
+        return replace(cell, device=device)
+    if device == "cuda" and gpus > 1 and several_ranks:
         raise UserError(
             "A job either spreads one model over GPUs or runs several ranks, not both. "
             "Use one rank, or one GPU for each (model.gpus=1)."

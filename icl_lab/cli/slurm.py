@@ -72,7 +72,7 @@ def submit(jobs: Sequence[Job], shared: Resources) -> None:
         return
     if not shutil.which("sbatch") or not shutil.which("srun"):
         raise UserError("SLURM's commands are not on PATH. Submit from a login node, or set cluster=local.")
-    for checkpoint in {shared.checkpoint(job.cell) for job in jobs if job.cell.model.has_weights}:
+    for checkpoint in {shared.checkpoint(job.cell) for job in jobs if job.cell.loads_weights}:
         if not checkpoint.has_weights():
             log.warning(
                 "%s is not on disk, so its jobs need network. prefetch=true fetches it.", checkpoint.name
@@ -125,6 +125,7 @@ def _launcher_params(cell: Cell, code: Path) -> dict[str, Any]:
         else:
             params["additional_parameters"] = {**params["additional_parameters"], "gpus-per-node": count}
     params["setup"] = [
+        *cluster.setup,
         *(params["setup"] or []),
         f'export PYTHONSAFEPATH=1 PYTHONPATH={shlex.quote(str(code))}:"${{PYTHONPATH:-}}":"$PWD"',
         "export SLURM_KILL_BAD_EXIT=1",  # a dead rank ends the job

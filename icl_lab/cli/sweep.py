@@ -78,7 +78,8 @@ def _announce(jobs: Sequence[Job]) -> list[Job]:
             store.save_config(job.cell.resolved)
             State.here(str(job.digest), job.folder / LOG, job.items, started=False).write(job.folder)
             clear_failure(job.folder)
-    notes = [f"{len(todo)} to run ({sum(job.tokens for job in todo):,} tokens)"]
+    tokens = sum(job.tokens for job in todo)
+    notes = [f"{len(todo)} to run" + (f" ({tokens:,} tokens)" if tokens else "")]
     if done := len(jobs) - len(missing):
         notes.append(f"{done} already done and skipped (force=true redoes them)")
     if queued := len(missing) - len(todo):
@@ -112,8 +113,7 @@ def _list(jobs: Sequence[Job]) -> None:
 def _prefetch(jobs: Sequence[Job], shared: Resources) -> None:
     """Planning has fetched tokenizers and data, and counted frequencies, for the cells that will run."""
     for job in jobs:
-        shared.unit(job.cell)
-        if job.cell.model.has_weights:
+        if job.cell.loads_weights:
             shared.checkpoint(job.cell).fetch_weights()
     print(f"Models, data and frequencies for {_cells(len(jobs))} are on disk; the jobs need no network.")
 

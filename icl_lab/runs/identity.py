@@ -11,7 +11,17 @@ from icl_lab.config import Cell
 from icl_lab.files import fingerprint
 from icl_lab.runs.format import Settings
 
-PACKAGES = ("icl-lab", "torch", "transformers", "tokenizers", "accelerate", "datasets", "numpy", "wordfreq")
+PACKAGES = (
+    "icl-lab",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "accelerate",
+    "peft",
+    "datasets",
+    "numpy",
+    "wordfreq",
+)
 
 
 @dataclass(frozen=True)
@@ -31,15 +41,16 @@ class Job:
 
 
 def run_name(settings: Settings) -> str:
-    study, labels = settings["study"], settings.get("labels")
+    study, labels, method = settings["study"], settings.get("labels"), settings.get("method")
     parts = [
         study if study != "classify" else None,
         str(settings["model"]).rpartition("/")[2][:40],
         settings["dataset"],
-        settings["cipher"],
+        settings.get("cipher"),
         f"r{settings['shuffle']:g}" if "shuffle" in settings else None,
         labels if labels != "gold" else None,
-        f"{settings['shots']}shot",
+        method if method != "icl" else None,
+        f"{settings['shots']}shot" if "shots" in settings else None,
         f"seed{settings['seed']}",
     ]
     readable = re.sub(r"[^\w.]+", "-", "-".join(str(part) for part in parts if part), flags=re.ASCII)

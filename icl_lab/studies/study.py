@@ -3,50 +3,55 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, Protocol
+from typing import ClassVar
 
 import numpy as np
 
-from icl_lab.config import Cell
+from icl_lab.config import STRICT, Cell, component_settings
 from icl_lab.files import fingerprint
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Work
 from icl_lab.studies.resources import Resources
 
 
-class Study(Protocol):
+class Study:
+    """A subclass is a frozen dataclass whose fields are its config keys."""
+
+    __pydantic_config__ = STRICT
+    name: ClassVar[str]
+    pretrained: ClassVar[bool] = True  # whether it reads the model that `model=` names
+    splits_over_ranks: ClassVar[bool] = True
+
     def settings(self, cell: Cell, shared: Resources) -> Settings:
         """Everything that changes the numbers, and nothing else. Quick: finished cells need no more."""
+        raise NotImplementedError
 
     def prepare(self, cell: Cell, shared: Resources) -> Work:
         """Build and check all inputs, without loading weights."""
+        raise NotImplementedError
 
 
-def common_settings(cell: Cell, shared: Resources) -> Settings:
-    checkpoint, task = shared.checkpoint(cell), shared.task(cell)
+def model_settings(cell: Cell, shared: Resources) -> Settings:
+    checkpoint = shared.checkpoint(cell)
     model: Settings = {"model": checkpoint.name, "model.dtype": cell.model.dtype}
     if not cell.model.has_weights:
         model = {"model": cell.model.id, "model.tokenizer": checkpoint.name}
+    return {**model, "model.revision": checkpoint.revision}
+
+
+def common_settings(cell: Cell, shared: Resources) -> Settings:
+    task = shared.task(cell)
     return {
-        **model,
-        "model.revision": checkpoint.revision,
+        **model_settings(cell, shared),
         "dataset": task.name,
         "dataset.fingerprint": task.fingerprint,
+        **({"dataset.holdout": cell.dataset.holdout} if cell.dataset.holdout else {}),
         "dataset.template": cell.dataset.template,
         "dataset.format": fingerprint([asdict(task.template), cell.dataset.blank_column]),
         **component_settings("cipher", cell.arm.build(), prefix="cipher.arm"),
         "shots": cell.shots,
         "seed": cell.seed,
     }
-
-
-def component_settings(key: str, component: Any, prefix: str | None = None) -> Settings:
-    """A component's name, and each of its fields."""
-    fields = {
-        f"{prefix or key}.{field}": ",".join(map(str, value)) if isinstance(value, tuple | list) else value
-        for field, value in asdict(component).items()
-    }
-    return {key: component.name, **fields}
 
 
 def digest_of(sequences: Iterable[Sequence[int] | np.ndarray]) -> str:
