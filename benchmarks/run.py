@@ -29,6 +29,7 @@ class Size:
 ROUNDS = 3
 SIZES = {"A": Size(12, 12, 4), "B": Size(128, 48, 4), "C": Size(6, 6, 1)}
 SCALING_ITEMS = {"A": 4, "B": 40}
+I2CL_ITEMS, I2CL_ROUNDS = 64, 5
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Bench:
     theirs: Executor
 
     def time(self, contender: str, requests: Sequence[Request], batch_size: int = 1) -> Trial:
-        process = self.ours if contender == "engine" else self.theirs
+        process = self.ours if contender in ("engine", "i2cl") else self.theirs
         return process.submit(trial, self.model, contender, requests, batch_size).result()
 
     def floor(self) -> tuple[float, float]:
@@ -85,6 +86,21 @@ def compare(bench: Bench, requests: Sequence[Request], size: Size) -> dict[str, 
         "largest score difference": f"{difference:.0e}",
         "engine's peak memory, GB": peak(engine),
         "lm-eval's peak memory, GB": peak(harness),
+    }
+
+
+def implicit(bench: Bench, requests: Sequence[Request]) -> dict[str, str]:
+    """The same zero-shot queries with and without an injected context, in turn."""
+    bench.time("i2cl", requests[:1])
+    times = np.array(
+        [[bench.time(kind, requests).seconds for kind in ("engine", "i2cl")] for _ in range(I2CL_ROUNDS)]
+    )
+    plain, steered = times.mean(axis=0) * 1000 / len(requests)
+    ratios = times[:, 1] / times[:, 0]
+    return {
+        "zero-shot query, ms": f"{plain:.1f}",
+        "I2CL query, ms": f"{steered:.1f}",
+        "ratio (range over rounds)": f"{steered / plain:.2f}x ({ratios.min():.2f}-{ratios.max():.2f})",
     }
 
 
@@ -145,7 +161,9 @@ def run(model: str, data_dir: str | None) -> None:
         for name, requests in workloads.items():
             print(f"Timing workload {name}", file=sys.stderr)
             columns[name] = compare(bench, requests, SIZES[name])
-    print(table(columns), end="\n\n", flush=True)
+        print(table(columns), end="\n\n", flush=True)
+        queries = build_requests("zero-shot", I2CL_ITEMS, model, data_dir)
+        print(table({"I2CL": implicit(bench, queries)}), end="\n\n", flush=True)
 
     print("Timing ten times the items", file=sys.stderr)
     large = {name: build_requests(name, 10 * items, model, data_dir) for name, items in SCALING_ITEMS.items()}

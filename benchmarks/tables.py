@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from itertools import count, islice, product
 from pathlib import Path
 
@@ -25,7 +26,7 @@ def sweep(runs: int) -> list[Settings]:
     """Models by data sets by rates by shots, with two ciphers and three seeds."""
     keys = ("dataset", "shuffle", "shots", "seed", "cipher")
     grid = list(product(CLASSES, (0.1, 0.3, 0.6), (5, 10, 20, 50), range(3), ("bijective", "nonbijective")))
-    cells = (
+    cells: Iterator[Settings] = (
         {"study": "classify", "model": f"org/model-{model}", "labels": "gold", "method": "icl"}
         | dict(zip(keys, values, strict=True))
         for model in count()

@@ -10,6 +10,7 @@ from multiprocessing import get_context
 
 import numpy as np
 import psutil
+import torch
 from transformers import PreTrainedModel
 from transformers.utils import logging
 
@@ -17,6 +18,8 @@ from benchmarks import contenders, floor
 from icl_lab.engine.devices import CPU
 from icl_lab.engine.loading import load_model
 from icl_lab.engine.requests import Request
+from icl_lab.engine.residual import additions
+from icl_lab.methods.i2cl import injected
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ def trial(source: str, contender: str, requests: Sequence[Request], batch_size: 
     model = _model(source)
     if contender == "lm-eval":
         return _measure(partial(_harness(source), requests, batch_size))
+    if contender == "i2cl":
+        return _measure(partial(contenders.engine, _steered(source), requests))
     work = {"engine": contenders.engine, "generate": contenders.generate_loop}[contender]
     return _measure(partial(work, model, requests))
 
@@ -55,6 +60,14 @@ def _model(source: str) -> PreTrainedModel:
 @cache
 def _harness(source: str) -> contenders.LmEval:
     return contenders.LmEval(_model(source))
+
+
+@cache
+def _steered(source: str) -> PreTrainedModel:
+    """A query's cost does not depend on the values injected, so nothing is calibrated."""
+    model = _model(source)
+    sites = len(additions(model))
+    return injected(model, torch.randn(sites, model.config.hidden_size), torch.tensor([[0.01, 1.0]] * sites))
 
 
 def _measure(work: Callable[[], np.ndarray | None]) -> Trial:

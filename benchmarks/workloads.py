@@ -16,6 +16,7 @@ WORKLOADS = {
     "A": ["dataset=sst2", "shots=20", "sampling=priority"],
     "B": ["dataset=sst2", "shots=20", "sampling=fixed"],
     "C": ["dataset=hellaswag", "dataset.template=continuation", "shots=10", "sampling=random"],
+    "zero-shot": ["dataset=sst2", "shots=0"],
 }
 
 

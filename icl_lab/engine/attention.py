@@ -125,7 +125,7 @@ def _ungroup(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]
 
 def _tiles(tree_pass: TreePass, window: int | None, capped: bool, like: Tensor) -> Iterator[Tile]:
     tree = tree_pass.tree
-    reach = window or len(tree.tokens)  # how many positions a query sees, its own included
+    reach = window or int(tree.positions.max()) + 1  # how many positions a query sees, its own included
     positions, ends = to_device(tree.positions, like.device), to_device(tree.ends, like.device)
     nodes = torch.arange(len(tree.tokens), device=like.device)
 

@@ -32,7 +32,7 @@ def chat_frame(encoder: Encoder, cue: str) -> Frame:
         add_generation_prompt=True,
         tokenize=False,
         # Some templates print today's date, which would change the prompts from one day to the next.
-        strftime_now=datetime(2025, 1, 1).strftime,
+        strftime_now=lambda form: datetime(2025, 1, 1).strftime(form),
     )
     before, after = text.split(PLACEHOLDER)
     head = tokenizer.encode(before.rstrip(" "), add_special_tokens=False)
