@@ -19,6 +19,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[int, Field(ge=1, strict=True)]
 UserPath = Annotated[Path, BeforeValidator(lambda path: Path(str(path)).expanduser().absolute())]

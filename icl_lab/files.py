@@ -1,14 +1,20 @@
 """Writing files atomically, fingerprinting content, and the shared cache folder."""
 
 import errno
+import fcntl
 import hashlib
 import json
+import logging
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from icl_lab.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 def write_atomic(path: Path, data: bytes | str) -> None:
@@ -30,6 +36,20 @@ def write_atomic(path: Path, data: bytes | str) -> None:
         raise UserError(
             f"Cannot write {path}: {error.strerror}. {fix} and repeat the command; saved work is kept."
         ) from error
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait for any other job in this folder, to save the double work. The lock dies with its process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / ".lock").open("a") as file:
+        with suppress(OSError):  # some cluster file systems are mounted without locks
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.info("Another job is working on %s; waiting for it.", folder.name)
+                fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def write_json(path: Path, value: Any) -> None:

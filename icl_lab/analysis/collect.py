@@ -16,6 +16,8 @@ from icl_lab.runs.format import PROVENANCE, RESULTS, Settings, StoredRun, open_r
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
+ARM = "cipher.arm."  # the settings of one cipher, which its cell's other arms need not share
+
 
 def group_by(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
@@ -37,20 +39,29 @@ class Cell:
     """Runs whose settings are equal apart from cipher and seed."""
 
     settings: Settings
-    arms: dict[str, dict[int, StoredRun]]  # cipher -> seed -> run
+    arms: dict[str, dict[int, StoredRun]]  # cipher -> seed -> run; "none" in a study without ciphers
+
+
+def _arm_settings(run: StoredRun) -> Settings:
+    return {key: value for key, value in run.settings.items() if key.startswith(ARM)}
 
 
 def group_cells(runs: list[StoredRun], required: dict[str, Any], missing: list[Missing]) -> list[Cell]:
     """`required` maps the settings that a study relies on to their types."""
-    required = {"model": str, "dataset": str, "cipher": str, "seed": int, **required}
+    required = {"model": str, "dataset": str, "seed": int, **required}
+    ciphers = group_by(runs, lambda run: run.settings.get("cipher"))
+    versions = {cipher: {frozen(_arm_settings(run)) for run in own} for cipher, own in ciphers.items()}
     cells: dict[Hashable, Cell] = {}
     for run in runs:
         if bad := [key for key, kind in required.items() if not isinstance(run.settings.get(key), kind)]:
             missing.append(Missing(run.folder.name, f"{PROVENANCE} lacks a valid {', '.join(bad)}."))
             continue
-        shared = without(run.settings, ("cipher", "seed"))
+        arm, own = str(run.settings.get("cipher", "none")), _arm_settings(run)
+        if len(versions[run.settings.get("cipher")]) > 1:  # a user's cipher, with other arguments or code
+            arm += f" [{', '.join(f'{key.removeprefix(ARM)}={own[key]}' for key in sorted(own))}]"
+        shared = without(run.settings, ("cipher", "seed", *own))
         cell = cells.setdefault(frozen(shared), Cell(shared, {}))
-        cell.arms.setdefault(str(run.settings["cipher"]), {})[int(run.settings["seed"] or 0)] = run
+        cell.arms.setdefault(arm, {})[int(run.settings["seed"] or 0)] = run
     return list(cells.values())
 
 

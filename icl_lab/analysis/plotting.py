@@ -1,7 +1,7 @@
 """The figures' common style, and the two chart shapes that most of them share."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
@@ -12,9 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import findfont, get_font
 from matplotlib.lines import Line2D
+from matplotlib.ticker import NullFormatter
 
+from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.render import printable
 from icl_lab.analysis.stats import Estimate
+from icl_lab.analysis.study import Row
 
 T = TypeVar("T")
 
@@ -78,7 +81,7 @@ def _draw_point(axes: Axes, at: float, estimate: Estimate, look: Look, upright: 
     axes.plot(*(at, estimate.value)[::order], color=look.colour, marker=look.marker, markersize=4)
 
 
-def _add_legend(figure: Figure, used: set[str], style: dict[str, Look]) -> None:
+def add_legend(figure: Figure, used: set[str], style: dict[str, Look]) -> None:
     names = [name for name in style if name in used]
     handles = [Line2D([], [], color=style[n].colour, marker=style[n].marker, markersize=4) for n in names]
     longest = min(45, max(map(len, names)))
@@ -94,6 +97,15 @@ class Panel:
     levels: Iterable[float] = ()  # dashed lines: chance, or a gap of zero
 
 
+def curves(
+    rows: Iterable[Row], name: str, x: Callable[[Row], float], y: Callable[[Row], Estimate]
+) -> dict[str, dict[float, Estimate]]:
+    """A curve for each value in the column `name`."""
+    return {
+        key: {x(row): y(row) for row in own} for key, own in group_by(rows, lambda row: row[name]).items()
+    }
+
+
 def _draw_panel(axes: Axes, panel: Panel, style: dict[str, Look], span: float) -> None:
     for level in set(panel.levels):
         axes.axhline(level, color="#777777", linewidth=0.8, linestyle="--")
@@ -107,7 +119,12 @@ def _draw_panel(axes: Axes, panel: Panel, style: dict[str, Look], span: float) -
 
 
 def line_chart(
-    title: str, rows: dict[str, list[Panel]], x_label: str, ticks: dict[float, str], style: dict[str, Look]
+    title: str,
+    rows: dict[str, list[Panel]],
+    x_label: str,
+    ticks: dict[float, str],
+    style: dict[str, Look],
+    log_range: tuple[float, float] | None = None,
 ) -> Figure:
     """A grid of panels. `rows` is keyed by the label of the y axis that each row shares."""
     columns = len(next(iter(rows.values())))
@@ -121,6 +138,9 @@ def line_chart(
             labelled.append(x)
     for line, (y_label, panels) in zip(grid, rows.items(), strict=True):
         line[0].set_ylabel(y_label)
+        if log_range:
+            line[0].set(yscale="log", ylim=log_range)
+            line[0].yaxis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
         for axes, panel in zip(line, panels, strict=True):
             _draw_panel(axes, panel, style, span)
             axes.set_title(caption(panel.title, int(12 * width / columns)))
@@ -128,9 +148,7 @@ def line_chart(
         axes.set_xticks(labelled, [ticks[x] for x in labelled])
         axes.set_xlim(min(ticks) - 0.08 * span, max(ticks) + 0.08 * span)
         axes.set_xlabel(x_label)
-    _add_legend(
-        figure, {name for panels in rows.values() for panel in panels for name in panel.curves}, style
-    )
+    add_legend(figure, {name for panels in rows.values() for panel in panels for name in panel.curves}, style)
     return figure
 
 
@@ -159,5 +177,5 @@ def dot_chart(
     axes.tick_params(axis="y", length=0)
     axes.set_xlabel(x_label)
     axes.grid(axis="x")
-    _add_legend(figure, {name for _, dots in lines for name in dots}, style)
+    add_legend(figure, {name for _, dots in lines for name in dots}, style)
     return figure

@@ -18,6 +18,20 @@ class Estimate(NamedTuple):
     high: float = nan
 
 
+def with_interval(name: str, prefix: str, estimate: Estimate, scale: float = 100) -> dict[str, float]:
+    """An estimate as three columns of a row."""
+    value, low, high = (scale * part for part in estimate)
+    return {name: value, f"{prefix}ci_low": low, f"{prefix}ci_high": high}
+
+
+def estimate_in(row: dict[str, float], name: str, prefix: str = "") -> Estimate:
+    return Estimate(row[name], row[f"{prefix}ci_low"], row[f"{prefix}ci_high"])
+
+
+def spread(per_seed: np.ndarray) -> float:
+    return float(per_seed.std(ddof=1)) if len(per_seed) > 1 else nan
+
+
 def sign_flip_p(sums: np.ndarray) -> float:
     """Exact two-sided p that each item's integer sum was as likely to have the other sign.
 

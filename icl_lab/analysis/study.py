@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 STUDIES = {
     "classify": "icl_lab.analysis.classify",
     "lens": "icl_lab.analysis.lens",
+    "regression": "icl_lab.analysis.regression",
+    "ginc": "icl_lab.analysis.ginc",
+    "martingale": "icl_lab.analysis.martingale",
 }
 
 Row = dict[str, Any]

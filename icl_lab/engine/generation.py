@@ -1,6 +1,7 @@
 """Greedy generation."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import takewhile
 from typing import Any
 
@@ -21,18 +22,24 @@ def generate(
         return [[] for _ in prompts]
     # Padding is proved harmless only where packing is; it would reach a recurrent state, for one.
     groups = [prompts] if can_pack(model) else [[prompt] for prompt in prompts]
+    shipped = model.generation_config.eos_token_id
+    eos = [] if shipped is None else np.ravel(shipped).tolist()
+    with greedy(model, max_new_tokens=max_new_tokens, eos_token_id=eos or None, pad_token_id=pad_id):
+        rows = [row for group in groups for row in _continue(model, group, pad_id)]
+    return [list(takewhile(lambda token: token not in eos, row)) for row in rows]
+
+
+@contextmanager
+def greedy(model: PreTrainedModel, **settings: Any) -> Iterator[None]:
+    """Inside, `model.generate` has these settings and none of the checkpoint's, such as a repetition penalty."""
     shipped = model.generation_config
-    eos = [] if shipped.eos_token_id is None else np.ravel(shipped.eos_token_id).tolist()
     # Swapped, not passed: transformers fills whatever a passed config leaves unset from the model's own.
-    model.generation_config = GenerationConfig(
-        max_new_tokens=max_new_tokens, do_sample=False, eos_token_id=eos or None, pad_token_id=pad_id
-    )
+    model.generation_config = GenerationConfig(do_sample=False, **settings)
     try:
         with evaluating(model):
-            rows = [row for group in groups for row in _continue(model, group, pad_id)]
+            yield
     finally:
         model.generation_config = shipped
-    return [list(takewhile(lambda token: token not in eos, row)) for row in rows]
 
 
 def _continue(model: Any, prompts: Sequence[np.ndarray], pad_id: int) -> list[list[int]]:

@@ -15,12 +15,12 @@ from pydantic import Field
 from torch import Tensor
 
 from icl_lab.checkpoints import Checkpoint
-from icl_lab.config import UserPath
+from icl_lab.config import NonNegative, UserPath
 from icl_lab.engine.residual import additions, change_output, last_outputs, twin
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.methods.method import FITTED, Fitted, Fitting
-from icl_lab.methods.training import NonNegative, Trained, label_loss, loss_notes, measure_loss, train
+from icl_lab.methods.training import Trained, label_loss, loss_notes, measure_loss, train
 from icl_lab.prompts.lessons import Lesson, Lessons
 from icl_lab.seeds import stream
 

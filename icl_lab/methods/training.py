@@ -8,14 +8,13 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor
 from tqdm import tqdm
 
-from icl_lab.config import Positive
+from icl_lab.config import NonNegative, Positive
 from icl_lab.engine.padded import choice_logprobs, lay_out
 from icl_lab.errors import UserError
 from icl_lab.files import write_atomic
@@ -24,8 +23,6 @@ from icl_lab.prompts.lessons import Lesson
 from icl_lab.seeds import stream
 
 log = logging.getLogger(__name__)
-
-NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 @dataclass(frozen=True)
@@ -81,7 +78,7 @@ def train(
 ) -> list[float]:
     """Each epoch's mean loss. An epoch's draws depend on its number alone, so a resume is exact."""
     optimizer = torch.optim.AdamW(parameters, method.lr, weight_decay=method.weight_decay)
-    losses = _restore(fitting.checkpoint, parameters, optimizer)
+    losses = load_progress(fitting.checkpoint, parameters, optimizer)
     starts, saved_at = range(0, len(lessons), method.batch_size), time.monotonic()
     epochs = range(len(losses), method.epochs)
     with torch.random.fork_rng(), torch.enable_grad():
@@ -101,25 +98,32 @@ def train(
                 raise UserError(f"The calibration loss is not finite in epoch {epoch + 1}. Lower method.lr.")
             losses.append(total / len(lessons))
             if fitting.checkpoint and time.monotonic() - saved_at >= fitting.save_seconds:
-                buffer = io.BytesIO()
-                torch.save([losses, [p.detach() for p in parameters], optimizer.state_dict()], buffer)
-                write_atomic(fitting.checkpoint, buffer.getvalue())
+                save_progress(fitting.checkpoint, losses, parameters, optimizer)
                 saved_at = time.monotonic()
     return losses
 
 
-def _restore(
+def save_progress(
+    checkpoint: Path, losses: list[float], parameters: list[Tensor], optimizer: torch.optim.Optimizer
+) -> None:
+    buffer = io.BytesIO()
+    torch.save([losses, [parameter.detach() for parameter in parameters], optimizer.state_dict()], buffer)
+    write_atomic(checkpoint, buffer.getvalue())
+
+
+def load_progress(
     checkpoint: Path | None, parameters: list[Tensor], optimizer: torch.optim.Optimizer
 ) -> list[float]:
+    """Put the parameters and the optimizer back as they were saved. Returns the losses so far."""
     if checkpoint is None or not checkpoint.exists():
         return []
     try:
         losses, values, state = torch.load(checkpoint, map_location="cpu")
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
-        log.warning("%s is damaged, so the calibration starts again.", checkpoint)
+        log.warning("%s is damaged, so the training starts again.", checkpoint)
         return []
     for parameter, value in zip(parameters, values, strict=True):
         parameter.data.copy_(value)
     optimizer.load_state_dict(state)
-    log.info("Resuming the calibration after epoch %d.", len(losses))
+    log.info("Resuming the training from its checkpoint.")
     return losses

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,10 +10,11 @@ from pathlib import Path
 
 import pyarrow as pa
 import torch
-from tqdm import tqdm
 
 from icl_lab.engine.loading import default_budget
 from icl_lab.errors import UserError
+from icl_lab.files import locked
+from icl_lab.progress import progress_bar
 from icl_lab.runs.identity import Job, package_versions
 from icl_lab.runs.ranks import Failure, Ranks
 from icl_lab.runs.state import LOG, STATE, State, clear_failure, write_failure
@@ -38,7 +38,7 @@ def execute(
     device: str
 
     def claim() -> bool:
-        held.enter_context(store.lock())
+        held.enter_context(locked(job.folder))
         if store.is_done():
             return False
         held.enter_context(_logging_to(job.folder / LOG))
@@ -105,17 +105,7 @@ def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> Non
     if saved and ranks.is_main:
         log.info("Resuming: %d of %d items are saved.", len(saved), len(work.item_ids))
     label = f"rank 0 of {ranks.count}" if ranks.count > 1 else None
-    pace = 0.2 if sys.stderr.isatty() else 30  # a log file needs few updates
-    bar = tqdm(
-        desc=label,
-        total=len(mine),
-        initial=len(mine - todo),
-        unit="item",
-        mininterval=pace,
-        maxinterval=60,
-        disable=not ranks.is_main,
-    )
-    with bar:
+    with progress_bar(len(mine), len(mine - todo), "item", label, ranks.is_main) as bar:
         while todo:
             steps = [step for step in work.plan(budget) if any(work.item_ids[i] in todo for i in step.items)]
             try:

@@ -4,13 +4,12 @@ Every file is written atomically, each part has a name of its own, and merging k
 So two jobs on one cell cannot corrupt it, even where the file system has no locks.
 """
 
-import fcntl
 import io
 import logging
 import shutil
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -79,19 +78,6 @@ class RunStore:
         write_atomic(self.folder / RESULTS, _serialized(_each_item_once(tables)))
         (self.folder / REDO).unlink(missing_ok=True)
         shutil.rmtree(self.folder / "parts", ignore_errors=True)
-
-    @contextmanager
-    def lock(self) -> Iterator[None]:
-        """Wait for any other job on this cell, to save the double work. The lock dies with its process."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / ".lock").open("a") as file:
-            with suppress(OSError):  # some cluster file systems are mounted without locks
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    log.info("Another job is working on %s; waiting for it.", self.folder.name)
-                    fcntl.flock(file, fcntl.LOCK_EX)
-            yield
 
 
 @dataclass(frozen=True)

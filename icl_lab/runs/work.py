@@ -1,6 +1,7 @@
 """What a study hands to the runner, which then sees to ranks, saving and resuming."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -40,3 +41,17 @@ class Work(Protocol):
 
         Load the model before returning: the time spent in the iterator is recorded as scoring time.
         """
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A step of consecutive items."""
+
+    items: range
+    tokens: int
+
+
+def chunked(n_items: int, tokens_each: int, budget: int) -> list[Chunk]:
+    size = max(1, budget // tokens_each)
+    parts = (range(start, min(start + size, n_items)) for start in range(0, n_items, size))
+    return [Chunk(part, len(part) * tokens_each) for part in parts]

@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from icl_lab.config import STRICT, Cell, component_settings
+from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Work
@@ -52,6 +53,12 @@ def common_settings(cell: Cell, shared: Resources) -> Settings:
         "shots": cell.shots,
         "seed": cell.seed,
     }
+
+
+def generated_items(cell: Cell) -> int:
+    if cell.limit is None:
+        raise UserError("This study generates its items, so they have no end. Give limit a number.")
+    return cell.limit
 
 
 def digest_of(sequences: Iterable[Sequence[int] | np.ndarray]) -> str:

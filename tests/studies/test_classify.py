@@ -83,7 +83,29 @@ def name_of(lab, *overrides):
 
 
 def test_the_hash_covers_what_changes_the_numbers(lab, model_folder):
-    changes = ["shots=2", "seed=1", "limit=3", "shuffle=0.51", "sampling=random", "paired=false", "retokenize=true", "scoring=generate", "overflow=drop", "cipher=rekeyed", "cipher.bands=1", "cipher.unit=word", "cipher.key=per_item", "cipher.words=nouns", "labels=random", "model.dtype=bfloat16", "dataset.template=natural", "dataset.pool_limit=99", "dataset.templates.minimal.cue=Label", "dataset.label_values=[1,0]", "dataset.test_split=train"]
+    changes = [
+        "shots=2",
+        "seed=1",
+        "limit=3",
+        "shuffle=0.51",
+        "sampling=random",
+        "paired=false",
+        "retokenize=true",
+        "scoring=generate",
+        "overflow=drop",
+        "cipher=rekeyed",
+        "cipher.bands=1",
+        "cipher.unit=word",
+        "cipher.key=per_item",
+        "cipher.words=nouns",
+        "labels=random",
+        "model.dtype=bfloat16",
+        "dataset.template=natural",
+        "dataset.pool_limit=99",
+        "dataset.templates.minimal.cue=Label",
+        "dataset.label_values=[1,0]",
+        "dataset.test_split=train",
+    ]
     variants = [
         [],
         *([change] for change in changes),

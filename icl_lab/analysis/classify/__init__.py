@@ -1,13 +1,16 @@
-"""study=classify: gaps between ciphers, accuracy per cell, and label interventions."""
+"""study=classify: gaps between ciphers, accuracy per cell, label interventions and methods."""
 
-from icl_lab.analysis.classify import labels, layouts
+from dataclasses import replace
+
+from icl_lab.analysis.classify import labels, layouts, methods
 from icl_lab.analysis.classify.compare import compare
+from icl_lab.analysis.collect import frozen
 from icl_lab.analysis.naming import common_settings, describe
 from icl_lab.analysis.study import Analysis, Section, Sheet, Table
 from icl_lab.runs.format import StoredRun
 
 STEMS = (
-    *("gaps", "accuracy", "labels"),
+    *("gaps", "accuracy", "labels", "methods", "method_gaps", "methods_by_cost", "methods_by_shots"),
     *("forest", "by_rate", "by_shots", "model_against_model", "labels_by_shots", "labels_by_size"),
 )
 CELL = ("model", "dataset", "shuffle", "shots")
@@ -22,7 +25,7 @@ def analyse(runs: list[StoredRun]) -> Analysis:
     results = compare(runs)
     if not results.arms:
         return Analysis({}, [], results.missing)
-    gaps, arms = results.gaps, [row for _, row in results.arms]
+    gaps, arms = ([row for _, row in pairs] for pairs in (results.gaps, results.arms))
     common = list(filter(None, [common_settings([settings for settings, _ in results.arms])]))
     notes = layouts.reading_notes(gaps) if gaps else []
     listed = layouts.gap_tables(gaps)
@@ -40,7 +43,19 @@ def analyse(runs: list[StoredRun]) -> Analysis:
             ACCURACY_COLUMNS,
         ),
     }
-    printed: list[Table | str] = [*listed, *notes]
+    # Cells that the method tables show are not printed a second time, a table for each method.
+    compared = methods.with_methods(results.arms)
+    cells = {frozen(settings) for settings, _ in compared}
+    others = layouts.gap_tables([row for settings, row in results.gaps if frozen(settings) not in cells])
+    printed: list[Table | str] = [*others, *(notes if others else [])]
+    if compared:
+        costs = [
+            methods.measure_costs(results.runs[frozen(s), row["cipher"]], row["n_items"])
+            for s, row in compared
+        ]
+        for stem, sheet in methods.method_sheets(compared, results.gaps, costs).items():
+            sheets[stem] = replace(sheet, notes=[*sheet.notes, *common])
+            printed += [*sheet.tables, *sheet.notes]
     intervened = labels.with_interventions(results.arms)
     if interventions := labels.label_rows(intervened):
         tables = labels.label_tables(interventions)
@@ -48,9 +63,9 @@ def analyse(runs: list[StoredRun]) -> Analysis:
             interventions, tables, [labels.READING, *common], ("condition", *ACCURACY_COLUMNS)
         )
         printed += [*tables, labels.READING]
-    # Print the accuracy of any arm that neither table above shows.
+    # Print the accuracy of any arm that no table above shows.
     seen = {(describe(row), cipher) for row in gaps for cipher in ("bijective", row["baseline"])}
-    labelled = {id(row) for _, row in intervened}
+    labelled = {id(row) for _, row in intervened + compared}
     lone = [row for row in arms if (describe(row), row["cipher"]) not in seen and id(row) not in labelled]
     return Analysis(sheets, [*printed, *layouts.accuracy_tables(lone)], results.missing)
 

@@ -1,26 +1,29 @@
 """Runs in, rows out: one per cipher of each cell (accuracy), and one per baseline (gaps)."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from icl_lab.analysis import stats
-from icl_lab.analysis.classify.items import Items, measure_arm, read_items, same_items, spread, with_interval
+from icl_lab.analysis.classify.items import Items, measure_arm, read_items, same_items
 from icl_lab.analysis.classify.published import published
-from icl_lab.analysis.collect import Cell, group_cells, read_arms, shared_seeds
+from icl_lab.analysis.collect import Cell, frozen, group_cells, read_arms, shared_seeds
 from icl_lab.analysis.naming import describe, model_order, name_cells, natural, with_settings
+from icl_lab.analysis.stats import spread, with_interval
 from icl_lab.analysis.study import Missing, Row
 from icl_lab.runs.format import Settings, StoredRun
 
 TREATED = "bijective"
-REQUIRED = {"shuffle": (int, float), "shots": int}
+REQUIRED = {"cipher": str, "shuffle": (int, float), "shots": int}
 UNLIKE = "hold different items or labels although their settings agree. Repeat them with force=true."
 
 
 @dataclass(frozen=True)
 class Results:
-    gaps: list[Row] = field(default_factory=list)
-    arms: list[tuple[Settings, Row]] = field(default_factory=list)  # each row with its cell's settings
+    gaps: list[tuple[Settings, Row]] = field(default_factory=list)  # each row with its cell's settings
+    arms: list[tuple[Settings, Row]] = field(default_factory=list)
+    runs: dict[Hashable, list[StoredRun]] = field(default_factory=dict)  # by frozen settings and cipher
     holes: list[Row] = field(default_factory=list)  # where a gap was to be expected and there is none
     missing: list[Missing] = field(default_factory=list)
 
@@ -62,6 +65,7 @@ def _add_cell(results: Results, cell: Cell, place: Row, expected: set[str]) -> N
     for cipher, by_seed in arms.items():
         if same_items(runs := list(by_seed.values())):
             row = {**place, "cipher": cipher, **_sizes(runs, list(by_seed)), **measure_arm(runs)}
+            results.runs[frozen(cell.settings), cipher] = [cell.arms[cipher][seed] for seed in by_seed]
             results.arms.append(
                 (cell.settings, with_settings(row | {"chance": 100 * runs[0].chance}, cell.settings))
             )
@@ -76,7 +80,8 @@ def _add_cell(results: Results, cell: Cell, place: Row, expected: set[str]) -> N
         same_labels = all(np.array_equal(a.labels, b.labels) for a, b in zip(first, second, strict=True))
         if seeds and same_items(first + second) and same_labels:
             row = {**place, "baseline": baseline, **_sizes(first, seeds), **measure_gap(first, second)}
-            results.gaps.append(with_settings(row | published(cell.settings, baseline), cell.settings))
+            row |= published(cell.settings, baseline)
+            results.gaps.append((cell.settings, with_settings(row, cell.settings)))
             continue
         results.holes.append({**place, "baseline": baseline})
         if seeds:
@@ -125,5 +130,5 @@ def compare(runs: list[StoredRun]) -> Results:
         # Plain few-shot runs with no cipher near them are whole as they are.
         expected = set() if nearby == {"none"} else nearby - {TREATED} or {"nonbijective"}
         _add_cell(results, cell, place, expected)
-    _adjust(results.gaps)
+    _adjust([row for _, row in results.gaps])
     return results

@@ -8,8 +8,8 @@ from icl_lab.analysis.classify.labels import condition_order, setting, size_text
 from icl_lab.analysis.classify.layouts import BASELINES, against, in_order, in_paper, shown
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.naming import model_order, qualified
-from icl_lab.analysis.plotting import Look, Panel, chunks, dot_chart, line_chart, looks
-from icl_lab.analysis.stats import Estimate
+from icl_lab.analysis.plotting import Look, Panel, chunks, curves, dot_chart, line_chart, looks
+from icl_lab.analysis.stats import Estimate, estimate_in
 from icl_lab.analysis.study import Plot, Row
 
 GAP_AXIS = "Gap (points)"
@@ -21,23 +21,15 @@ PAPER = "published, against nonbijective"
 
 
 def _gap(row: Row) -> Estimate:
-    return Estimate(row["gap"], row["ci_low"], row["ci_high"])
+    return estimate_in(row, "gap")
 
 
 def _accuracy(row: Row) -> Estimate:
-    return Estimate(row["acc"], row["acc_ci_low"], row["acc_ci_high"])
+    return estimate_in(row, "acc", "acc_")
 
 
 def _chance(rows: list[Row]) -> set[float]:
     return {round(row["chance"], 6) for row in rows if not isnan(row["chance"])}
-
-
-def _curves(
-    rows: list[Row], name: str, x: Callable[[Row], float], y: Callable[[Row], Estimate]
-) -> dict[str, dict[float, Estimate]]:
-    return {
-        key: {x(row): y(row) for row in own} for key, own in group_by(rows, lambda row: row[name]).items()
-    }
 
 
 def _cipher_looks(ciphers: set[str]) -> dict[str, Look]:
@@ -83,11 +75,11 @@ def sweeps(arms: list[Row], gaps: list[Row], axis: str) -> Iterator[Plot]:
         models = group_by(sorted(rows, key=model_order), lambda row: row["model_name"])
         swept = [name for name, own in models.items() if len(set(map(x, own))) > 1]
         for names in chunks(swept, PANELS):
-            above = [Panel(n, _curves(models[n], "cipher", x, _accuracy), _chance(models[n])) for n in names]
+            above = [Panel(n, curves(models[n], "cipher", x, _accuracy), _chance(models[n])) for n in names]
             own_gaps = [[g for g in gaps_at.get((title, n), []) if g["baseline"] != "none"] for n in names]
             if not any(own_gaps):
                 own_gaps = [gaps_at.get((title, name), []) for name in names]
-            below = [Panel("", _curves(own, "baseline", x, _gap), [0]) for own in own_gaps]
+            below = [Panel("", curves(own, "baseline", x, _gap), [0]) for own in own_gaps]
             panels = {ACCURACY_AXIS: above} | ({GAP_AXIS: below} if any(own_gaps) else {})
             ticks = {x(row): shown(row, axis) for name in names for row in models[name]}
             text = "Accuracy under each cipher; the dashed line is chance. "
@@ -113,7 +105,7 @@ def label_figures(rows: list[Row]) -> Iterator[Plot]:
     text = f"random shows task recognition, abstract task learning, gold both. Dashed: chance. {BARS}"
 
     def panel(title: str, own: list[Row], x: Callable[[Row], float]) -> Panel:
-        return Panel(title, _curves(own, "condition", x, _accuracy), _chance(own))
+        return Panel(title, curves(own, "condition", x, _accuracy), _chance(own))
 
     def size(row: Row) -> float:
         return log10(row["parameters"])

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from icl_lab.analysis import stats
 from icl_lab.analysis.collect import read_columns
+from icl_lab.analysis.stats import spread, with_interval
 from icl_lab.analysis.study import Row
 from icl_lab.runs.format import StoredRun
 
@@ -71,15 +72,6 @@ def read_items(run: StoredRun) -> Items:
 
 def same_items(runs: list[Items]) -> bool:
     return all(np.array_equal(run.ids, runs[0].ids) for run in runs)
-
-
-def with_interval(name: str, prefix: str, estimate: stats.Estimate, scale: float = 100) -> Row:
-    value, low, high = (scale * part for part in estimate)
-    return {name: value, f"{prefix}ci_low": low, f"{prefix}ci_high": high}
-
-
-def spread(per_seed: np.ndarray) -> float:
-    return float(per_seed.std(ddof=1)) if len(per_seed) > 1 else nan
 
 
 def measure_arm(seeds: list[Items]) -> Row:

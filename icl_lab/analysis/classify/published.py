@@ -1,4 +1,4 @@
-"""The figures of the ICL ciphers paper, for cells that repeat one of its experiments."""
+"""The figures of the ICL ciphers and I2CL papers, for cells that repeat one of their experiments."""
 
 import csv
 from functools import cache
@@ -13,6 +13,10 @@ NOTE = (
     "amazon_polarity, and its protocol differs in details (generated answers, text tokenized again, "
     "demonstrations drawn per arm, Wikipedia frequencies), so expect similar figures, not equal ones."
 )
+METHOD_NOTE = (
+    "Paper: Li et al., ICLR 2025. Its templates, label words and test samples are not these, so expect similar "
+    "figures, not equal ones."
+)
 PROTOCOL = {
     "labels": "gold",
     "method": "icl",
@@ -23,13 +27,36 @@ PROTOCOL = {
 }
 
 
+def _read(name: str) -> list[dict[str, str]]:
+    lines = files(__package__).joinpath(name).read_text(encoding="utf-8").splitlines()
+    return list(csv.DictReader(line for line in lines if not line.startswith("#")))
+
+
 @cache
 def _figures() -> dict[tuple[object, ...], dict[str, str]]:
-    lines = files(__package__).joinpath("published.csv").read_text(encoding="utf-8").splitlines()
     return {
         (row["model"], row["dataset"], float(row["shuffle"]), int(row["shots"]), row["words"]): row
-        for row in csv.DictReader(line for line in lines if not line.startswith("#"))
+        for row in _read("published.csv")
     }
+
+
+@cache
+def _method_figures() -> dict[tuple[object, ...], float]:
+    return {
+        (row["model"], row["dataset"], method, 0 if method == "zero_shot" else int(row["shots"])): float(
+            row[method]
+        )
+        for row in _read("published_methods.csv")
+        for method in ("zero_shot", "icl", "i2cl")
+    }
+
+
+def published_method(settings: Settings, cipher: str) -> Row:
+    plain = cipher == "none" and settings.get("labels") == "gold" and not settings.get("chat")
+    method = settings.get("method") if settings["shots"] else "zero_shot"
+    matches = plain and (method == "zero_shot" or settings.get("sampling") == "balanced")
+    key = (settings["model"], settings["dataset"], method, settings["shots"])
+    return {"published_acc": _method_figures().get(key, nan) if matches else nan}
 
 
 def published(settings: Settings, baseline: str) -> Row:

@@ -1,8 +1,8 @@
-"""The report's sections on ciphers and label interventions."""
+"""The report's sections on ciphers, label interventions and methods."""
 
 from collections.abc import Iterator
 
-from icl_lab.analysis.classify import figures, layouts
+from icl_lab.analysis.classify import figures, layouts, method_figures
 from icl_lab.analysis.classify.compare import REQUIRED, TREATED
 from icl_lab.analysis.collect import Cell, group_by, group_cells
 from icl_lab.analysis.naming import describe, name_cells
@@ -55,8 +55,9 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
     if gaps.rows:
         listed = layouts.gap_tables(gaps.rows)
         notes = layouts.reading_notes(gaps.rows)
+        in_prompt = [row for row in gaps.rows if row.get("method", "icl") == "icl"]  # the rest come below
         sections += [
-            Section("Gaps", [*notes, *listed, *figures.forest(gaps.rows)]),
+            Section("Gaps", [*notes, *listed, *figures.forest(in_prompt)]),
             Section("Model against model", [*figures.model_against_model(gaps.rows)]),
         ]
     # Label interventions have their own figures by shots.
@@ -64,9 +65,10 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
     ciphered = [row for row in accuracy.rows if row["cipher"] != "none"]
     with_cipher = {(row["dataset_name"], row["variant"]) for row in ciphered}
     swept = [r for r in accuracy.rows if not labels or (r["dataset_name"], r["variant"]) in with_cipher]
+    by_shots = [row for row in swept if row.get("method", "icl") == "icl"]
     sections += [
         Section("By shuffle rate", [*figures.sweeps(swept, gaps.rows, "shuffle")]),
-        Section("By shots", [*figures.sweeps(swept, gaps.rows, "shots")]),
+        Section("By shots", [*figures.sweeps(by_shots, gaps.rows, "shots")]),
     ]
     if gaps.rows:
         rest = [*(n for n in gaps.notes if n not in notes), *(t for t in gaps.tables if t not in listed)]
@@ -74,6 +76,12 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
     if labels:
         blocks = [*labels.notes, *figures.label_figures(labels.rows), *labels.tables]
         sections.append(Section("Label interventions", blocks))
+    if methods := analysis.sheets.get("methods"):
+        plots = [*method_figures.by_cost(methods.rows), *method_figures.by_shots(methods.rows)]
+        sections.append(Section("Methods", [*methods.notes, *methods.tables, *plots]))
+    if by_method := analysis.sheets.get("method_gaps"):
+        blocks = [*by_method.notes, *by_method.tables, *method_figures.gaps(by_method.rows)]
+        sections.append(Section("The gap under each method", blocks))
     sections.append(Section("Accuracy", [*accuracy.notes, *accuracy.tables]))
     if samples := list(_samples(runs)):
         sections.append(Section("Sample prompts", ["Marked tokens are ciphered.", *samples]))

@@ -92,7 +92,7 @@ def _summary_table(title: str, rows: list[Row]) -> Table:
 
 def analyse(runs: list[StoredRun]) -> Analysis:
     missing: list[Missing] = []
-    cells = group_cells(runs, {"shots": int}, missing)
+    cells = group_cells(runs, {"cipher": str, "shots": int}, missing)
     names = name_cells([cell.settings for cell in cells])
     grid: list[Row] = []
     summary: list[Row] = []

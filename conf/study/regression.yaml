@@ -1,0 +1,29 @@
+# @package _global_
+# A transformer is trained to fit functions from examples. These sizes take a few minutes on two cores.
+study:
+  _target_: icl_lab.studies.regression.study.Regression
+  function: ${if_set:${study.tasks},noisy_linear,linear}  # linear | noisy_linear | sparse_linear | tree | net
+  noise: null  # variance added to y; null is 0.25 for noisy_linear and otherwise 0
+  tasks: null  # train on a fixed pool of so many weight vectors; null draws new ones for ever
+  dims: 4
+  points: 13  # per prompt
+
+  layers: 3
+  width: 48
+  heads: 2
+  steps: 5000
+  batch_size: 64
+  lr: 0.003
+  warmup: 0.05  # share of the steps over which the rate rises
+  decay: linear  # linear | none
+  curriculum: 300  # after every so many steps, one more dimension and more_points more points; 0 is off
+  first_dims: 2
+  first_points: 5
+  more_points: 2
+
+  # These and limit change the evaluation alone, and reuse the trained model.
+  shifts: [weights, inputs, skewed, noise, orthants]
+  scales: [0.333, 0.5, 2, 3]  # of weights and of inputs
+  stride: 1  # evaluate after 0, stride, 2 x stride, ... examples
+
+limit: 256  # test prompts

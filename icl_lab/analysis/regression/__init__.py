@@ -1,0 +1,50 @@
+"""study=regression: error against examples and under shifts, and task diversity."""
+
+from icl_lab.analysis.regression import diversity, errors
+from icl_lab.analysis.study import Analysis, Missing, Section, Sheet, Table
+from icl_lab.analysis.theory import loss_plots, loss_rows, read_cells
+from icl_lab.runs.format import StoredRun
+
+STEMS = (
+    *("regression", "regression_losses", "regression_shifts"),
+    *("diversity", "diversity_crossover", "diversity_training"),
+)
+
+
+def analyse(runs: list[StoredRun]) -> Analysis:
+    missing: list[Missing] = []
+    cells = read_cells(runs, errors.read_answers, missing)
+    if not cells:
+        return Analysis({}, [], missing)
+    rows = [row for place, seeds in cells for row in errors.error_rows(place, list(seeds.values()))]
+    tables = errors.error_tables(rows)
+    sheets = {
+        "regression": Sheet(rows, tables, [errors.READING]),
+        "regression_losses": Sheet(loss_rows(runs)),
+    }
+    printed: list[Table | str] = [*tables, errors.READING]
+    if distances := diversity.distance_rows(cells):
+        crossovers = diversity.crossover_rows(distances)
+        tables = diversity.distance_tables(distances, crossovers)
+        sheets["diversity"] = Sheet(distances, tables, [diversity.READING])
+        sheets["diversity_crossover"] = Sheet(crossovers)
+        unpooled = errors.error_tables([row for row in rows if not row.get("study.tasks")])
+        printed = [*unpooled, *([errors.READING] if unpooled else []), *tables, diversity.READING]
+    return Analysis(sheets, printed, missing)
+
+
+def sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
+    from icl_lab.analysis.regression import figures
+
+    sheet, losses = analysis.sheets["regression"], analysis.sheets["regression_losses"]
+    plots = [
+        *figures.by_examples(sheet.rows),
+        *figures.under_shifts(sheet.rows),
+        *loss_plots("regression_losses", losses.rows, "Squared error"),
+    ]
+    found = [Section("Regression", [*sheet.notes, *plots, *sheet.tables])]
+    if pooled := analysis.sheets.get("diversity"):
+        found.append(
+            Section("Task diversity", [*pooled.notes, *figures.by_tasks(pooled.rows), *pooled.tables])
+        )
+    return found

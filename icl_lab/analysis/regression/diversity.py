@@ -1,0 +1,96 @@
+"""Task diversity (Raventós et al. 2023): is the model nearer to dMMSE, which knows its pool, or to ridge?"""
+
+from itertools import pairwise
+from math import inf, nan
+
+import numpy as np
+
+from icl_lab.analysis import stats
+from icl_lab.analysis.collect import frozen, group_by, without
+from icl_lab.analysis.naming import describe, names_apart_from
+from icl_lab.analysis.regression.errors import MODEL, Answers
+from icl_lab.analysis.render import interval
+from icl_lab.analysis.study import Row, Table
+from icl_lab.analysis.theory import Place
+
+TASKS = "study.tasks"
+ON = {"pool": "pool", "standard": "new"}  # condition -> whose tasks
+REFERENCES = {"dmmse": "dMMSE", "ridge": "ridge"}
+READING = (
+    "Mean squared difference between the model's predictions and an exact estimator's, divided by the "
+    "dimension, with its 95% interval over prompts. dMMSE is optimal on the M training tasks, ridge on new ones."
+)
+
+
+def distance_rows(cells: list[tuple[Place, dict[int, Answers]]]) -> list[Row]:
+    """For the cells with a pool, and those that differ from one only in having unlimited tasks."""
+    families = group_by(cells, lambda cell: frozen(without(cell[0].settings, [TASKS]))).values()
+    wanted = [cell for same in families if any(p.settings.get(TASKS) for p, _ in same) for cell in same]
+    wanted.sort(key=lambda cell: float(cell[0].settings[TASKS] or inf))
+    names = names_apart_from([place.settings for place, _ in wanted], TASKS.__eq__)
+    rows = []
+    for (place, by_seed), name in zip(wanted, names, strict=True):
+        seeds, place = list(by_seed.values()), Place(place.settings, name._asdict())
+        for condition, estimator, step in seeds[0].predictions:
+            for reference in REFERENCES if estimator == MODEL and condition in ON else ():
+                if (condition, reference, None) not in seeds[0].predictions:
+                    continue
+                differences = np.array(
+                    [
+                        s.predictions[condition, MODEL, step] - s.predictions[condition, reference, None]
+                        for s in seeds
+                    ],
+                    float,
+                )
+                distances = np.mean(differences**2, axis=(0, 2)) / float(place.settings["study.dims"] or nan)
+                rows.append(
+                    place.row(
+                        **{"tasks": place.settings[TASKS], "on": ON[condition], "reference": reference},
+                        **{"step": step, "n_items": len(distances), "n_seeds": len(seeds)},
+                        **stats.with_interval("distance", "", stats.mean_interval(distances), scale=1),
+                    )
+                )
+    return rows
+
+
+def is_final(row: Row) -> bool:
+    return row["step"] == row["study.steps"]
+
+
+def crossover(leanings: dict[int, float]) -> Row:
+    """`leanings`: for each M, log(distance to ridge / distance to dMMSE). Its last fall through 0, in log M."""
+    found: Row = {"crossover": nan, "below": None, "above": None}
+    for (below, before), (above, after) in pairwise(sorted(leanings.items())):
+        if before > 0 >= after:
+            at = below * (above / below) ** (before / (before - after))
+            found = {"crossover": at, "below": below, "above": above}
+    return found
+
+
+def crossover_rows(rows: list[Row]) -> list[Row]:
+    found = []
+    for family in group_by(rows, describe).values():
+        new = [row for row in family if row["tasks"] and row["on"] == "new" and is_final(row)]
+        at = {(row["tasks"], row["reference"]): row["distance"] for row in new}
+        leanings = {tasks: float(np.log(at[tasks, "ridge"] / at[tasks, "dmmse"])) for tasks, _ in at}
+        names = {key: family[0][key] for key in ("model", "dataset", "model_name", "dataset_name", "variant")}
+        found.append(names | crossover(leanings))
+    return found
+
+
+def distance_tables(rows: list[Row], crossovers: list[Row]) -> list[Table]:
+    columns = [(on, reference) for on in ON.values() for reference in REFERENCES]
+    header = ["M", *(f"{on} tasks, to {REFERENCES[reference]}" for on, reference in columns)]
+    tables = []
+    for (title, family), found in zip(group_by(rows, describe).items(), crossovers, strict=True):
+        body = []
+        for tasks, line in group_by(filter(is_final, family), lambda row: row["tasks"]).items():
+            at = {(r["on"], r["reference"]): f"{r['distance']:.3f} {interval(r, spec='.3f')}" for r in line}
+            body.append([str(tasks or "unlimited"), *(at.get(column, "") for column in columns)])
+        verdict = "No crossover lies between these values of M"
+        if found["below"]:
+            verdict = (
+                f"Crossover near M = {found['crossover']:.0f}, between {found['below']} and {found['above']}"
+            )
+        tables.append(Table(f"Task diversity: {title}. {verdict}", header, body))
+    return tables

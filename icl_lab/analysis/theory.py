@@ -1,0 +1,62 @@
+"""What the tables of the theory studies share: cells without ciphers, and stored loss curves."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from icl_lab.analysis.collect import group_by, group_cells, read_arms
+from icl_lab.analysis.naming import describe, name_cells, natural, with_settings
+from icl_lab.analysis.study import Missing, Plot, Row
+from icl_lab.runs.format import Settings, StoredRun
+
+T = TypeVar("T")
+
+
+class Place(NamedTuple):
+    settings: Settings
+    names: Row
+
+    def row(self, **values: Any) -> Row:
+        head = {key: self.settings[key] for key in ("model", "dataset", "shots") if key in self.settings}
+        return with_settings(head | self.names | values, self.settings)
+
+
+def read_cells(
+    runs: list[StoredRun], read: Callable[[StoredRun], T], missing: list[Missing]
+) -> list[tuple[Place, dict[int, T]]]:
+    """Each cell that has readable runs, with what `read` makes of each seed's."""
+    cells = group_cells(runs, {}, missing)
+    names = name_cells([cell.settings for cell in cells])
+    places = [Place(cell.settings, name._asdict()) for cell, name in zip(cells, names, strict=True)]
+    found = [
+        (place, by_seed)
+        for cell, place in zip(cells, places, strict=True)
+        for by_seed in read_arms(cell, read, missing).values()
+    ]
+    return sorted(found, key=lambda pair: natural(describe(pair[0].row())))
+
+
+def loss_rows(runs: list[StoredRun]) -> list[Row]:
+    """The curve of each trained model, once."""
+    rows, seen = [], set()
+    for place, by_seed in read_cells(runs, lambda run: dict(run.provenance.get("training") or {}), []):
+        for seed, curve in by_seed.items():
+            if curve and curve["model"] not in seen:
+                seen.add(curve["model"])
+                points = zip(curve["steps"], curve["losses"], strict=True)
+                rows += [place.row(seed=seed, step=step, loss=loss) for step, loss in points]
+    return rows
+
+
+def loss_plots(stem: str, rows: list[Row], y_label: str) -> Iterator[Plot]:
+    from icl_lab.analysis.plotting import COLOURS, PAGE_WIDTH, add_legend, chunks, looks, new_figure
+
+    models = group_by(rows, lambda row: f"{describe(row)}, seed {row['seed']}")
+    for names in chunks(list(models), len(COLOURS)):
+        figure, style = new_figure(PAGE_WIDTH, 2.6, "Training loss"), looks(names)
+        axes = figure.subplots()
+        for name in names:
+            steps, losses = zip(*((row["step"], row["loss"]) for row in models[name]), strict=True)
+            axes.plot(steps, losses, color=style[name].colour, marker=style[name].marker, markevery=20)
+        axes.set(xlabel="Step", ylabel=y_label)
+        add_legend(figure, set(names), style)
+        yield Plot(stem, "Each point is the mean over a hundredth of the steps.", figure)

@@ -1,0 +1,1 @@
+"""`study=regression`: a transformer trained from scratch to fit functions from examples."""
