@@ -23,6 +23,13 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[int, Field(ge=1, strict=True)]
 UserPath = Annotated[Path, BeforeValidator(lambda path: Path(str(path)).expanduser().absolute())]
+Label = Annotated[
+    str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)
+]
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
 
 
 def parse(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
@@ -119,6 +126,25 @@ class DatasetConfig:
     templates: dict[str, Template]
     shuffle: Share
     limit: Positive | None
+
+
+@dataclass(frozen=True, config=STRICT)
+class FileDataset(DatasetConfig):
+    """`dataset=file`. Its labels may be left to the data, and it writes its own `templates`."""
+
+    label_values: tuple[Label, ...] | None  # type: ignore[assignment]
+    skip_labels: tuple[Label, ...]
+    train: UserPath
+    test: UserPath | None
+    test_share: Annotated[float, Field(gt=0, lt=1)]
+    split_seed: Count
+    text_column: str
+    choice_columns: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] | None
+    label_names: tuple[Label, ...] | dict[Label, Label] | None
+    input: str | None
+    cue: str | None
+    encoding: str
+    sheet: str | None
 
 
 @dataclass(frozen=True, config=STRICT)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icl_lab.analysis.study import STUDIES, Analysis, Missing, load_study
+from icl_lab.analysis.study import STUDIES, Analysis, Missing, Sheet, load_study
 from icl_lab.errors import UserError, first_line
 from icl_lab.runs.format import PROVENANCE, RESULTS, Settings, StoredRun, open_run, run_folders
 
@@ -139,6 +139,10 @@ class Findings:
     missing: list[Missing]
 
     @property
+    def sheets(self) -> dict[str, Sheet]:
+        return {stem: sheet for found in self.analyses.values() for stem, sheet in found.sheets.items()}
+
+    @property
     def warnings(self) -> list[str]:
         """What the runs warned of, each message once."""
         raised = [
@@ -158,11 +162,12 @@ def analyse_folder(output_dir: Path) -> Findings:
     runs = dict(sorted(group_by(found, lambda run: str(run.settings["study"])).items()))
     analyses = {study: load_study(study).analyse(own) for study, own in runs.items()}
     missing += [entry for analysis in analyses.values() for entry in analysis.missing]
-    if not any(sheet.rows for analysis in analyses.values() for sheet in analysis.sheets.values()):
+    findings = Findings(runs, analyses, missing)
+    if not any(sheet.rows for sheet in findings.sheets.values()):
         raise UserError(
             f"No finished runs to read in {output_dir / 'runs'}. Run a sweep first, or name the folder that "
             "holds yours (OUT=<folder> for make)."
             + "".join(f"\n  {what}: {why}" for what, why in missing[:10])
             + (f"\n  and {len(missing) - 10} more" if len(missing) > 10 else "")
         )
-    return Findings(runs, analyses, missing)
+    return findings

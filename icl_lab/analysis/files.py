@@ -47,15 +47,28 @@ def _csv_value(value: Any) -> Any:
     return "'" + value if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
-def write_sheet(folder: Path, stem: str, sheet: Sheet) -> None:
+def _columns(sheet: Sheet) -> dict[str, list[Any]]:
     names = list(dict.fromkeys([*sheet.columns, *(name for row in sheet.rows for name in row)]))
-    columns = [
-        [None if isinstance(value := row.get(name), float) and isnan(value) else value for row in sheet.rows]
+    return {
+        name: [
+            None if isinstance(value := row.get(name), float) and isnan(value) else value
+            for row in sheet.rows
+        ]
         for name in names
-    ]
-    pq.write_table(pa.table(list(map(_arrow_column, columns)), names=names), folder / f"{stem}.parquet")
+    }
+
+
+def to_arrow(sheet: Sheet) -> pa.Table:
+    return pa.table({name: _arrow_column(values) for name, values in _columns(sheet).items()})
+
+
+def write_sheet(folder: Path, stem: str, sheet: Sheet) -> None:
+    pq.write_table(to_arrow(sheet), folder / f"{stem}.parquet")
+    columns = _columns(sheet)
     with (folder / f"{stem}.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(map(_csv_value, row) for row in (names, *zip(*columns, strict=True)))
+        csv.writer(file).writerows(
+            map(_csv_value, row) for row in (columns, *zip(*columns.values(), strict=True))
+        )
     if sheet.tables or sheet.notes:
         (folder / f"{stem}.md").write_text(to_markdown(sheet.tables, sheet.notes), encoding="utf-8")
         (folder / f"{stem}.tex").write_text(to_latex(sheet.tables, sheet.notes), encoding="utf-8")

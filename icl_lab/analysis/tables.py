@@ -25,7 +25,7 @@ def write_tables(output_dir: Path) -> str:
         remove_stale(folder)
     findings = analyse_folder(output_dir)
     missing = [f"{what}: {why}" for what, why in findings.missing]
-    sheets = {stem: sheet for found in findings.analyses.values() for stem, sheet in found.sheets.items()}
+    sheets = findings.sheets
     with writing_to(folder):
         folder.mkdir(exist_ok=True)
         for stem, sheet in sheets.items():

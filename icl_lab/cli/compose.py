@@ -20,12 +20,16 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
-from icl_lab.config import CONF, Cell, CipherConfig, parse
+from icl_lab.config import CONF, Cell, CipherConfig, FileDataset, parse
 from icl_lab.errors import UserError, first_line, suggest
+from icl_lab.tasks.loading import load_task
 
 
-def _shots(per_class: int | None, classes: Sequence[object], otherwise: int) -> object:
-    return per_class * len(classes) if isinstance(per_class, int) else otherwise
+def _shots(per_class: int | None, classes: Sequence[object] | None, otherwise: int) -> int | None:
+    """None where only the data can tell how many classes there are."""
+    if not isinstance(per_class, int):
+        return otherwise
+    return per_class * len(classes) if classes else None
 
 
 OmegaConf.register_new_resolver("per_class_or", _shots, replace=True)
@@ -46,12 +50,12 @@ def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> li
                 axes[key] = [f"{key}={value}" for value in override.sweep_string_iterator()]
             else:
                 raise UserError(f"{override.input_line} is not a list of values. Write them as {key}=a,b,c.")
-        cells = []
+        cells, class_counts = [], dict[str, int]()
         for combination in itertools.product(*axes.values()):
             config = loader.load_configuration("config", list(combination), RunMode.RUN)
             OmegaConf.copy_cache(sweep, config)  # one ${now:...} for the whole sweep
             HydraConfig.instance().set_config(config)  # for ${hydra:...}
-            cells.append(_cell(config))
+            cells.append(_cell(config, class_counts))
             OmegaConf.copy_cache(config, sweep)
         if not cells:
             raise UserError("This sweep has no cells. Give every swept key at least one value.")
@@ -63,7 +67,7 @@ def compose_cell(overrides: Sequence[str]) -> Cell:
     return cell
 
 
-def _cell(config: DictConfig) -> Cell:
+def _cell(config: DictConfig, class_counts: dict[str, int]) -> Cell:
     resolved = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
     values = dict(resolved)
     shared = {field.name for field in fields(CipherConfig)}
@@ -72,6 +76,12 @@ def _cell(config: DictConfig) -> Cell:
     for group in ("study", "frequencies", "labels", "method"):
         values[group] = _component(group, resolved[group])
     values.pop("preset", None)  # a preset's own scratch space, for interpolation
+    if "train" in resolved["dataset"]:
+        own = values["dataset"] = parse(FileDataset, {"templates": {}, **resolved["dataset"]}, "dataset.")
+        if resolved["shots"] is None and isinstance(resolved["shots_per_class"], int):
+            if repr(own) not in class_counts:
+                class_counts[repr(own)] = len(load_task(own, None).template.choices)
+            values["shots"] = resolved["shots"] = resolved["shots_per_class"] * class_counts[repr(own)]
 
     launcher = _plain(config, "hydra.launcher")
     kind = launcher.pop("_target_").rpartition(".")[2]
@@ -93,8 +103,19 @@ def _component(group: str, values: dict[str, Any]) -> dict[str, Any]:
 
 
 @contextmanager
+def _apart_from_callers_hydra() -> Iterator[None]:
+    """A program that calls the Python API may use Hydra itself, whose state is global."""
+    hydra, config = GlobalHydra.instance().hydra, HydraConfig.instance().cfg
+    GlobalHydra.instance().clear()
+    try:
+        yield
+    finally:
+        GlobalHydra.instance().hydra, HydraConfig.instance().cfg = hydra, config
+
+
+@contextmanager
 def _loader(config_dir: str | None) -> Iterator[ConfigLoader]:
-    with initialize_config_dir(str(CONF), version_base="1.3"):
+    with _apart_from_callers_hydra(), initialize_config_dir(str(CONF), version_base="1.3"):
         loader = GlobalHydra.instance().config_loader()
         if config_dir is not None:
             if not Path(config_dir).is_dir():

@@ -15,6 +15,7 @@ def main() -> None:
     logging.getLogger("icl_lab").addHandler(logging.StreamHandler())
     logging.getLogger("icl_lab").setLevel(logging.INFO)
     logging.getLogger("icl_lab").propagate = False
+    sys.path.append(str(Path.cwd()))  # for a user's own `_target_`, as under `python launch.py`
     try:
         sys.exit(run(sys.argv[1:]))
     except UserError as error:

@@ -60,6 +60,18 @@ def run_sweep(cells: Sequence[Cell]) -> int:
     return 1 if failed else 0
 
 
+def run_in_process(cells: Sequence[Cell], shared: Resources) -> list[Job]:
+    """For the Python API: all the jobs, finished; or an error, once every one has had its turn."""
+    if any(c.cluster.name != "local" or c.dry_run or c.prefetch or c.show_item is not None for c in cells):
+        raise UserError(
+            "cluster, dry_run, prefetch and show_item belong to the command line. Leave them out."
+        )
+    jobs = plan_jobs(cells, shared, n_ranks=1)
+    if failed := _run_here(_announce(jobs), shared, Ranks()):
+        raise UserError("\n".join(map(str, failed)))
+    return jobs
+
+
 def _announce(jobs: Sequence[Job]) -> list[Job]:
     """Record the cells that will run, so that status knows of them whatever becomes of this process."""
     missing = [job for job in jobs if job.digest]

@@ -1,6 +1,6 @@
 """One test item in, one prompt out: sample demonstrations, map labels, cipher, fit the context."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +12,7 @@ from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 from icl_lab.prompts import sampling
 from icl_lab.prompts.ciphers import BUILT_IN, Cipher
-from icl_lab.prompts.encoding import Tokens
+from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, Tokens
 from icl_lab.prompts.frame import chat_frame, plain_frame
 from icl_lab.prompts.keys import Groups, Key
 from icl_lab.prompts.labels import LabelMap
@@ -129,6 +129,16 @@ class PromptBuilder:
         """The same prompt unciphered, with the places that a cipher changes marked as ciphered."""
         draft = self._draft(query)
         return self._write(draft, Cipher(), self._n_dropped(draft), mark_covered=True)
+
+    def coverage(self, examples: Sequence[Example]) -> float:
+        """The share of these examples' input tokens that `shuffle=1` would cipher."""
+        rng = stream(self.cell.seed, "coverage")
+        passages = [
+            self.pool.read(example, self.template.separator, self.template.cue) for example in examples
+        ]
+        marked = self._ciphered(passages, self.groups.key(1, rng), Cipher().demonstration, rng, True)
+        roles = Tokens.join(marked).roles
+        return np.count_nonzero(roles == CIPHERED) / max(1, np.count_nonzero(roles != TEMPLATE))
 
     def _draft(self, query: Example) -> _Draft:
         cell, key = self.cell, self._key

@@ -6,18 +6,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from icl_lab.config import DatasetConfig
+from icl_lab.config import DatasetConfig, FileDataset
 from icl_lab.errors import UserError, suggest
 from icl_lab.files import fingerprint
-from icl_lab.seeds import stream
 from icl_lab.tasks.examples import Example, Form, Task
-from icl_lab.tasks.sources import carve, read_split
+from icl_lab.tasks.own.task import load_own_task
+from icl_lab.tasks.sources import carve, read_split, subsample
 
 BLANK = "_"
 BLANK_FIELDS = {"before_blank", "after_blank"}
 
 
 def load_task(config: DatasetConfig, data_dir: Path | None) -> Task:
+    if isinstance(config, FileDataset):
+        return load_own_task(config)
     if config.template not in config.templates:
         raise UserError(
             f"{config.name} has no template '{config.template}'. {suggest(config.template, config.templates)}"
@@ -39,11 +41,6 @@ def load_task(config: DatasetConfig, data_dir: Path | None) -> Task:
     pool_rows = pool_rows[subsample(len(pool_rows), config.pool_limit)]
     pool, pool_print = _examples(config, config.train_split, table, pool_rows)
     return Task(config.name, template, pool, test, fingerprint([pool_print, test_print]))
-
-
-def subsample(size: int, limit: int | None) -> list[int]:
-    """Sorted row numbers: the same for every seed, and a smaller limit's lie inside a larger one's."""
-    return np.sort(stream(0, "subsample").permutation(size)[:limit]).tolist()
 
 
 def _usable_rows(config: DatasetConfig, split: str, data_dir: Path | None) -> tuple[pa.Table, np.ndarray]:

@@ -30,6 +30,11 @@ def read_split(config: DatasetConfig, split: str, data_dir: Path | None) -> pa.T
     return whole.take(carve(whole.num_rows, config.carve_test, "test")[split != config.train_split])
 
 
+def subsample(size: int, limit: int | None) -> list[int]:
+    """Sorted row numbers: the same for every seed, and a smaller limit's lie inside a larger one's."""
+    return sorted(stream(0, "subsample").permutation(size)[:limit].tolist())
+
+
 def carve(size: int, count: int, purpose: str) -> tuple[list[int], list[int]]:
     """Row numbers in two sorted parts, the second of `count` rows; the same for every seed."""
     if count >= size:

@@ -7,7 +7,7 @@ from icl_lab.prompts.builder import Prompt, PromptBuilder
 from icl_lab.prompts.encoding import Tokens
 from icl_lab.studies.resources import Resources
 from icl_lab.tasks.examples import Example
-from icl_lab.tasks.loading import subsample
+from icl_lab.tasks.sources import subsample
 
 
 def make_builder(cell: Cell, shared: Resources) -> PromptBuilder:

@@ -17,19 +17,22 @@ from icl_lab.files import fingerprint
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.method import FITTED, Fitted, Fitting, Method
-from icl_lab.prompts.builder import Prompt
+from icl_lab.prompts.builder import Prompt, PromptBuilder
 from icl_lab.prompts.encoding import CIPHERED, TEMPLATE
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Row
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import Study, common_settings, digest_of
+from icl_lab.tasks.examples import Example
 
 log = logging.getLogger(__name__)
 
 # Part of every run's identity. Raise it when a correction changes the numbers, so that old runs are neither
 # reused nor pooled with new ones.
 REVISION = 1
+
+MIN_COVERAGE = 0.5  # English prose has about 0.8; the rest is punctuation and single letters
 
 CELL_COLUMNS = ("model", "dataset", "cipher", "shuffle", "shots", "seed", "labels", "method")
 SCHEMA = pa.schema(
@@ -143,7 +146,7 @@ class Classification:
         self.digest = digest_of(ids for request in requests for ids in (request.prompt, *request.choices))
         self.notes: dict[str, Any] = {
             "parameters": shared.checkpoint(cell).parameters if cell.model.has_weights else None,
-            "warnings": self._warnings(),
+            "warnings": self._warnings(builder, items),
             "samples": [sample(builder, items[0])] if method.in_prompt else [],
         }
 
@@ -213,11 +216,21 @@ class Classification:
             "n_dropped_demos": prompt.n_dropped,
         }
 
-    def _warnings(self) -> list[str]:
+    def _warnings(self, builder: PromptBuilder, items: list[Example]) -> list[str]:
         warnings = []
         if cut := [prompt.n_dropped for prompt in self._prompts if prompt.n_dropped]:
             warnings.append(f"{len(cut)} prompts lost up to {max(cut)} demonstrations to fit the context.")
-        ciphers = self._cell.shuffle > 0 and self._columns["cipher"] != "none"
-        if ciphers and not any((prompt.roles == CIPHERED).any() for prompt in self._prompts):
+        if self._cell.shuffle == 0 or self._columns["cipher"] == "none":
+            return warnings
+        roles = np.concatenate([prompt.roles for prompt in self._prompts])
+        share = np.count_nonzero(roles == CIPHERED) / max(1, np.count_nonzero(roles != TEMPLATE))
+        if self._cell.cipher.words == "all" and (covered := builder.coverage(items[:200])) < MIN_COVERAGE:
+            warnings.append(
+                f"Only {share:.0%} of the input tokens were really ciphered: the frequency table covers "
+                f"{covered:.0%} of this text. For another language set frequencies.language=<code>, or "
+                "frequencies=file frequencies.path=<text>; where its tokens are single characters, also "
+                "cipher.unit=word or letter."
+            )
+        elif share == 0:
             warnings.append("No token of any prompt was ciphered. Check frequencies and cipher.words.")
         return warnings

@@ -1,0 +1,106 @@
+"""icl_lab from Python. docs/python.md has examples. Bad input raises `icl_lab.errors.UserError`.
+
+Loading results needs no torch, so the other imports wait until they are used.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+from warnings import warn
+
+import pandas as pd
+
+from icl_lab.analysis.collect import analyse_folder, find_runs
+from icl_lab.analysis.files import to_arrow
+from icl_lab.analysis.study import Missing
+from icl_lab.errors import UserError, suggest
+from icl_lab.runs.format import StoredRun, open_run
+
+__all__ = ["Ciphered", "cipher_text", "load_results", "load_table", "run_cell"]
+
+
+@dataclass(frozen=True)
+class Ciphered:
+    text: str  # for reading: tokenizing it again need not give `ids`
+    ids: list[int]  # for a model, without BOS
+    plain_ids: list[int]
+
+
+def cipher_text(
+    text: str,
+    tokenizer: Any,
+    cipher: str = "bijective",
+    shuffle: float = 0.5,
+    seed: int = 0,
+    bands: int = 10,
+    language: str = "en",
+) -> Ciphered:
+    """Cipher a text's tokens as a query's are, under the key that a run with these settings has."""
+    from icl_lab.prompts.ciphers import BUILT_IN
+    from icl_lab.prompts.encoding import Encoder, Text
+    from icl_lab.prompts.frequencies import Wordfreq
+    from icl_lab.prompts.keys import Groups
+    from icl_lab.prompts.units import TokenUnit
+    from icl_lab.seeds import stream
+
+    arms = {arm.name: arm for arm in BUILT_IN}
+    if cipher not in arms:
+        raise UserError(f"There is no cipher '{cipher}'. {suggest(cipher, arms)}")
+    if not 0 <= shuffle <= 1 or bands < 1:
+        raise UserError("shuffle must lie between 0 and 1, and bands be 1 or more.")
+    encoder = Encoder(tokenizer)
+    alphabet = TokenUnit(encoder, Wordfreq(language), retokenize=False).alphabet
+    key = Groups(alphabet, bands, None).key(shuffle, stream(seed, "key"))
+    plain = encoder.encode(Text(text, opens=True)).ids
+    ids, covered = plain.copy(), key.covers(plain)
+    ids[covered] = arms[cipher].query(plain[covered], key, stream(seed, "query draws", text))
+    return Ciphered(encoder.decode(ids.tolist()), ids.tolist(), plain.tolist())
+
+
+def run_cell(model: Any, tokenizer: Any, *overrides: str, output_dir: str | Path = "outputs") -> pd.DataFrame:
+    """Run a cell, or a sweep such as "cipher=bijective,nonbijective", on a transformers model in memory.
+
+    `overrides` are those of the command line. The runs are stored in `output_dir` like any others, under a
+    hash of all the weights, and finished ones are not repeated. Returns their rows, as `load_results` does.
+    """
+    from icl_lab.cli.compose import compose_cells
+    from icl_lab.cli.sweep import run_in_process
+    from icl_lab.studies.in_memory import InMemory
+
+    shared, cells = InMemory(model, tokenizer), compose_cells(["~site", *overrides])
+    folder = Path(output_dir).expanduser().absolute()
+    jobs = run_in_process([replace(shared.serving(cell), output_dir=folder) for cell in cells], shared)
+    return _rows([open_run(job.folder) for job in jobs])
+
+
+def load_results(output_dir: str | Path = "outputs", study: str = "classify") -> pd.DataFrame:
+    """The rows of every finished run of a study, with the run's folder (`run`) and settings as columns."""
+    runs, missing = find_runs(Path(output_dir).expanduser())
+    _warn_of(missing)
+    if not (own := [run for run in runs if run.settings["study"] == study]):
+        raise UserError(f"{output_dir} has no finished runs of study={study}. Check the folder.")
+    return _rows(own)
+
+
+def load_table(output_dir: str | Path = "outputs", name: str = "gaps") -> pd.DataFrame:
+    """What `tables/<name>.parquet` would hold, computed from the runs. Nothing is written."""
+    findings = analyse_folder(Path(output_dir).expanduser())
+    _warn_of(findings.missing)
+    sheets = findings.sheets
+    if name not in sheets:
+        raise UserError(f"The runs in {output_dir} give no table '{name}'. {suggest(name, sheets)}")
+    return to_arrow(sheets[name]).to_pandas()
+
+
+def _rows(runs: list[StoredRun]) -> pd.DataFrame:
+    frames = []
+    for run in runs:
+        rows = pd.read_parquet(run.results)
+        settings = {key: value for key, value in run.settings.items() if key not in rows}
+        frames.append(rows.assign(run=run.folder.name, **settings))
+    return pd.concat(frames, ignore_index=True)
+
+
+def _warn_of(missing: list[Missing]) -> None:
+    for what, why in missing:
+        warn(f"Missing or left out: {what}: {why}", stacklevel=3)

@@ -1,0 +1,56 @@
+"""Resources for a model that the caller has already loaded."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import PreTrainedModel
+
+from icl_lab.checkpoints import Checkpoint
+from icl_lab.config import Cell
+from icl_lab.errors import UserError
+from icl_lab.prompts.encoding import Encoder
+from icl_lab.studies.resources import Resources
+
+
+class InMemory(Resources):
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        super().__init__()
+        if not isinstance(model, PreTrainedModel) or not model.can_generate():
+            raise UserError(
+                "The model must be a causal language model of transformers, as AutoModelForCausalLM loads it. "
+                "For a peft model, pass model.merge_and_unload()."
+            )
+        self._loaded = model
+        self._checkpoint = Checkpoint(
+            model.name_or_path or "in-memory", Path(), _revision(model, tokenizer), False
+        )
+        vars(self._checkpoint).update(tokenizer=tokenizer, config=model.config)  # in place of reading files
+
+    def serving(self, cell: Cell) -> Cell:
+        """The cell with this model, as and where it is. `model=overlap` borrows only its tokenizer."""
+        if not cell.model.has_weights:
+            return cell
+        dtype: Any = str(self._loaded.dtype).removeprefix("torch.")
+        model = replace(cell.model, id=self._checkpoint.name, dtype=dtype, gpus=1)
+        return replace(cell, model=model, device="cuda" if self._loaded.device.type == "cuda" else "cpu")
+
+    def checkpoint(self, cell: Cell) -> Checkpoint:
+        return self._checkpoint
+
+    def model(self, cell: Cell, device: str) -> Any:
+        return self._loaded
+
+
+def _revision(model: PreTrainedModel, tokenizer: Any) -> str:
+    """Of every weight: the model may have been trained since it was loaded."""
+    encoder = Encoder(tokenizer)
+    described = [model.config.to_json_string(), encoder.fingerprint, encoder.bos, tokenizer.chat_template]
+    digest = hashlib.sha256(repr(described).encode())
+    for name, weight in model.state_dict().items():
+        if weight.is_meta:
+            raise UserError(f"{name} is offloaded, so the model cannot be identified. Load it whole.")
+        digest.update(weight.detach().cpu().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""`dataset=file`: a user's own files, as people really save them."""

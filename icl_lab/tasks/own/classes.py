@@ -1,0 +1,152 @@
+"""From the labels in a user's files to class numbers, and to the names that a prompt gives them."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from icl_lab.config import FileDataset
+from icl_lab.errors import UserError, suggest
+from icl_lab.tasks.own.cells import label_key
+
+MAX_CLASSES = 100
+MAX_LABEL_CHARACTERS = 100
+
+
+class Row(NamedTuple):
+    where: str
+    fields: dict[str, str]  # by the template's field
+    options: tuple[str, ...]  # none in classification
+    label: str
+
+
+class Classes(NamedTuple):
+    names: tuple[str, ...]
+    labels: list[int]  # per row
+
+
+def _natural(key: str) -> tuple[int, float, str]:
+    return (0, float(key), key) if re.fullmatch(r"[+-]?[0-9]+(\.[0-9]+)?", key) else (1, 0, key)
+
+
+def _spelling(spellings: Counter[str]) -> str:
+    """Lower case if any row has it so, or else the commonest."""
+    return min(spellings, key=lambda text: (text != text.lower(), -spellings[text], text))
+
+
+def _distinct(keys: list[str], setting: str) -> list[str]:
+    if len(set(keys)) < len(keys) or not all(keys):
+        raise UserError(f"dataset.{setting} has an empty entry, or one twice. Give each class its own.")
+    return keys
+
+
+def _numbered(rows: Sequence[Row], keys: list[str], fix: str) -> list[int]:
+    numbers = {key: number for number, key in enumerate(keys)}
+    for row in rows:
+        if label_key(row.label) not in numbers:
+            raise UserError(
+                f"{row.where}: the label '{row.label}' {fix} {suggest(label_key(row.label), keys[:20])}"
+            )
+    return [numbers[label_key(row.label)] for row in rows]
+
+
+def _listed(config: FileDataset, rows: Sequence[Row]) -> tuple[list[str], list[int]]:
+    keys = _distinct(list(map(label_key, config.label_values or ())), "label_values")
+    return keys, _numbered(
+        rows, keys, "is not in dataset.label_values. Mend it, or add it to dataset.skip_labels."
+    )
+
+
+def classification(config: FileDataset, train: Sequence[Row], test: Sequence[Row]) -> Classes:
+    spellings: dict[str, Counter[str]] = {}
+    for row in train:
+        spellings.setdefault(label_key(row.label), Counter())[row.label] += 1
+        if len(spellings) > MAX_CLASSES or len(row.label) > MAX_LABEL_CHARACTERS:
+            raise UserError(
+                f"{row.where}: '{config.label_column}' may hold at most {MAX_CLASSES} classes, of at most "
+                f"{MAX_LABEL_CHARACTERS} characters. Check dataset.label_column, or merge classes."
+            )
+    if len(spellings) < 2:
+        raise UserError(
+            f"{config.train}: '{config.label_column}' holds a single class, '{train[0].label}'. "
+            "Add rows of another, or check dataset.label_column."
+        )
+    keys = sorted(spellings, key=_natural)
+    labels = _numbered(
+        [*train, *test], keys, f"is nowhere in {config.train.name}. Mend it, or add rows of it there."
+    )
+    own_names = [_spelling(spellings[key]) for key in keys]
+    if config.label_values:
+        keys, labels = _listed(config, [*train, *test])
+        own_names = list(config.label_values)
+        for key in set(keys) - spellings.keys():
+            raise UserError(
+                f"{config.train} has no row with the label '{key}'. Take it out of dataset.label_values."
+            )
+    elif lone := [
+        row for row in train if spellings[label_key(row.label)].total() == 1 and len(train) > 2 * len(keys)
+    ]:
+        raise UserError(
+            f"{lone[0].where}: no other row has the label '{lone[0].label}', so it may be a slip or a footer. "
+            "Mend or delete the row; if it is a class, list all classes in dataset.label_values."
+        )
+    return Classes(_names(config, keys, own_names), labels)
+
+
+def _names(config: FileDataset, keys: list[str], own_names: list[str]) -> tuple[str, ...]:
+    given = config.label_names
+    if given is None:
+        return tuple(own_names)
+    if isinstance(given, dict):
+        named = {label_key(value): name for value, name in given.items()}
+    elif config.label_values or not any(_natural(key)[0] for key in keys):
+        named = dict(zip(keys, given, strict=True)) if len(given) == len(keys) else {}
+    else:  # words have no order of their own, so a list can only respell them
+        named = {label_key(name): name for name in given}
+    if named.keys() != set(keys):
+        example = ",".join(f"{key}:name" for key in keys[:20])
+        raise UserError(
+            f"dataset.label_names must name each label once. Write 'dataset.label_names={{{example}}}'."
+        )
+    _distinct([label_key(named[key]) for key in keys], "label_names")
+    return tuple(named[key].strip() for key in keys)
+
+
+def multiple_choice(config: FileDataset, rows: Sequence[Row]) -> Classes:
+    """A label gives the option's text, letter, column, or number from 0 or 1: whichever fits every row."""
+    count = len(rows[0].options)
+    for row in rows:
+        if len(row.options) != count or not 2 <= count <= len(string.ascii_lowercase):
+            raise UserError(
+                f"{row.where} has {len(row.options)} options. Give every row as many as the first, from 2 to 26."
+            )
+    names = tuple(f"({number + 1})" for number in range(count))
+    if config.label_values:
+        keys, labels = _listed(config, rows)
+        if len(keys) != count:
+            raise UserError(
+                f"dataset.label_values has {len(keys)} values for {count} options. Give one for each."
+            )
+        return Classes(names, labels)
+
+    codings = [map(str, range(count)), map(str, range(1, count + 1)), string.ascii_lowercase[:count], names]
+    if len(config.choice_columns or ()) == count:
+        codings.append(config.choice_columns or ())
+    keys_by_row = [[list(map(label_key, coding))] * len(rows) for coding in codings]
+    keys_by_row.append([list(map(label_key, row.options)) for row in rows])
+    said = [label_key(row.label) for row in rows]
+    readings = [
+        tuple(keys.index(key) if keys.count(key) == 1 else -1 for keys, key in zip(by_row, said, strict=True))
+        for by_row in keys_by_row
+    ]
+    fitting = {reading for reading in readings if -1 not in reading}
+    fix = f"Set dataset.label_values to the labels of the options in order, such as [{','.join(map(str, range(count)))}]."
+    if len(fitting) > 1:
+        raise UserError(
+            f"{config.train}: '{config.label_column}' can be read in two ways, as from 0 or from 1. {fix}"
+        )
+    if not fitting:
+        row = rows[min(readings, key=lambda reading: reading.count(-1)).index(-1)]
+        raise UserError(f"{row.where}: the label '{row.label[:40]}' does not name one option. Mend it. {fix}")
+    return Classes(names, list(fitting.pop()))
