@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from itertools import count, islice, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,7 @@ def sweep(runs: int) -> list[Settings]:
     """Models by data sets by rates by shots, with two ciphers and three seeds."""
     keys = ("dataset", "shuffle", "shots", "seed", "cipher")
     grid = list(product(CLASSES, (0.1, 0.3, 0.6), (5, 10, 20, 50), range(3), ("bijective", "nonbijective")))
-    cells: Iterator[Settings] = (
+    cells: Iterator[dict[str, Any]] = (
         {"study": "classify", "model": f"org/model-{model}", "labels": "gold", "method": "icl"}
         | dict(zip(keys, values, strict=True))
         for model in count()

@@ -60,6 +60,8 @@ def model_folder(tmp_path_factory, corpus):
         return LlamaTokenizer.from_pretrained(folder, add_bos_token=True)
 
     def get(kind, architecture="llama"):
+        if architecture == "qwen2":  # transformers reads any tokenizer beside it as byte-level BPE
+            kind = "gpt2"
         if (kind, architecture) not in made:
             folder = tmp_path_factory.mktemp(f"{architecture}-{kind}")
             if kind == "sentencepiece":

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -17,6 +18,11 @@ from icl_lab.studies.classify.prompts import build_prompts
 from icl_lab.studies.resources import Resources
 
 ROOT = Path(__file__).parents[1]
+
+
+@cache
+def composed(*overrides):
+    return compose_cell(overrides)
 
 
 def wait_until(condition, seconds=240):
@@ -64,7 +70,7 @@ class Lab:
         return list({word.partition("=")[0]: word for word in words}.values())
 
     def cell(self, *more):
-        return compose_cell(self.overrides(*more))
+        return composed(*self.overrides(*more))
 
     def prompts(self, *more):
         return build_prompts(self.cell(*more), self.shared)

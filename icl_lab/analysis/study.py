@@ -71,10 +71,13 @@ class Sample:
     versions: dict[str, list[tuple[str, bool]]]
 
 
+Block = str | Table | Plot | Sample
+
+
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: list[str | Table | Plot | Sample]
+    blocks: list[Block]
 
 
 class Study(Protocol):

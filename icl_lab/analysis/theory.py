@@ -52,7 +52,8 @@ def loss_plots(stem: str, rows: list[Row], y_label: str) -> Iterator[Plot]:
 
     models = group_by(rows, lambda row: f"{describe(row)}, seed {row['seed']}")
     for names in chunks(list(models), len(COLOURS)):
-        figure, style = new_figure(PAGE_WIDTH, 2.6, "Training loss"), looks(names)
+        tall = 2.6 + 0.13 * sum(len(name) // 45 for name in names)  # the legend wraps long names
+        figure, style = new_figure(PAGE_WIDTH, tall, "Training loss"), looks(names)
         axes = figure.subplots()
         for name in names:
             steps, losses = zip(*((row["step"], row["loss"]) for row in models[name]), strict=True)

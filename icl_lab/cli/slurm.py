@@ -52,7 +52,7 @@ class FrozenLauncher(SlurmLauncher):
             os.environ.update(site)
             return executor.map_array(self, jobs)
 
-    def __call__(self, job: Job) -> None:  # type: ignore[override]
+    def __call__(self, job: Job) -> None:
         """Runs on the node, once for each task."""
         logging.getLogger("icl_lab").setLevel(logging.INFO)
         logging.getLogger("icl_lab").addHandler(logging.StreamHandler())

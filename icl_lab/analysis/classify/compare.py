@@ -115,7 +115,7 @@ def cell_order(row: Row) -> tuple[object, ...]:
 def compare(runs: list[StoredRun]) -> Results:
     results = Results()
     cells = group_cells(runs, REQUIRED, results.missing)
-    places = [
+    places: list[Row] = [
         {key: cell.settings[key] for key in ("model", "dataset", "shuffle", "shots")}
         | name._asdict()
         | {"parameters": _parameters(cell)}

@@ -6,14 +6,14 @@ from icl_lab.analysis.classify import figures, layouts, method_figures
 from icl_lab.analysis.classify.compare import REQUIRED, TREATED
 from icl_lab.analysis.collect import Cell, group_by, group_cells
 from icl_lab.analysis.naming import describe, name_cells
-from icl_lab.analysis.study import Analysis, Sample, Section
+from icl_lab.analysis.study import Analysis, Block, Sample, Section
 from icl_lab.runs.format import StoredRun
 
 
 def _sample(cell: Cell, title: str) -> Sample | None:
     """One item of one seed, plain and under each of the cell's ciphers."""
     versions: dict[str, list[tuple[str, bool]]] = {}
-    plain_texts, chosen = set(), None
+    plain_texts, chosen = set[str](), None
     for cipher in sorted(cell.arms, key=lambda name: (name != TREATED, name)):
         for seed, run in sorted(cell.arms[cipher].items()):
             for stored in run.provenance.get("samples") or []:
@@ -71,10 +71,10 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
         Section("By shots", [*figures.sweeps(by_shots, gaps.rows, "shots")]),
     ]
     if gaps.rows:
-        rest = [*(n for n in gaps.notes if n not in notes), *(t for t in gaps.tables if t not in listed)]
+        rest: list[Block] = [*(n for n in gaps.notes if n not in notes), *(t for t in gaps.tables if t not in listed)]
         sections.append(Section("Layouts and further measures", rest))
     if labels:
-        blocks = [*labels.notes, *figures.label_figures(labels.rows), *labels.tables]
+        blocks: list[Block] = [*labels.notes, *figures.label_figures(labels.rows), *labels.tables]
         sections.append(Section("Label interventions", blocks))
     if methods := analysis.sheets.get("methods"):
         plots = [*method_figures.by_cost(methods.rows), *method_figures.by_shots(methods.rows)]

@@ -61,6 +61,7 @@ def statistics(paths: Paths, gaussian: bool) -> dict[str, float]:
 def bayesian_paths(like: Paths, gaussian: bool, count: float, mean: float, rng: Generator) -> Paths:
     """Paths of the same lengths from the conjugate model, after `count` observations with this mean."""
     shape, inside = like.z.shape, np.arange(like.z.shape[1]) < like.lengths[:, None]
+    z: np.ndarray
     if gaussian:
         variance = 1 / (count + 1 / PRIOR_VARIANCE)
         z = rng.normal(rng.normal(count * mean * variance, np.sqrt(variance), (shape[0], 1)), 1, shape).round(

@@ -142,7 +142,7 @@ class Classification:
         self._revision = settings["model.revision"]
         self.item_ids = [item.id for item in items]
         taught = [*self._lessons.demonstrations, *self._lessons.held_out] if self._lessons else []
-        requests = [example.request for example in (*self._prompts, *taught)]
+        requests = [prompt.request for prompt in self._prompts] + [lesson.request for lesson in taught]
         self.digest = digest_of(ids for request in requests for ids in (request.prompt, *request.choices))
         self.notes: dict[str, Any] = {
             "parameters": shared.checkpoint(cell).parameters if cell.model.has_weights else None,

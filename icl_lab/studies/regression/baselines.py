@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import softmax
 
-Estimator = Callable[[np.ndarray, np.ndarray, np.ndarray], float]
+Estimator = Callable[[np.ndarray, np.ndarray, np.ndarray], float | np.ndarray]
 
 NEIGHBOURS = 3
 LASSO_ALPHA = 0.01
