@@ -9,7 +9,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # The folder reaches commands as a variable, so that no character in its name means anything to the shell.
 export ICL_LAB_OUT := $(value OUT)
 
-.PHONY: run install tables status report test test-slurm check bench
+.PHONY: run install tables status report test test-slurm test-install check bench
 
 run: install
 	$(BIN)/python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6 "output_dir='$$ICL_LAB_OUT'" $(ARGS)
@@ -34,6 +34,9 @@ test: install
 
 test-slurm: install
 	tests/slurm/in-private-network $(BIN)/python -m pytest -m slurm tests/slurm $(ARGS)
+
+test-install: install
+	tests/installed/check $(BIN)/python
 
 check: install
 	$(BIN)/ruff check .

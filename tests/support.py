@@ -25,6 +25,20 @@ def composed(*overrides):
     return compose_cell(overrides)
 
 
+def run_generated(out, *overrides):
+    """A study that needs no model or data, at tiny size unless the overrides say otherwise."""
+    tiny = [
+        "study.steps=6",
+        "study.layers=1",
+        "study.width=16",
+        "study.batch_size=4",
+        "limit=4",
+        "device=cpu",
+    ]
+    words = {word.partition("=")[0]: word for word in [*tiny, *overrides]}
+    return run(["~site", *words.values(), f"output_dir='{out}'"])
+
+
 def wait_until(condition, seconds=240):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -108,6 +108,7 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
@@ -119,7 +120,7 @@ _LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
 def escape_latex(text: str) -> str:
     def escape(c: str) -> str:
         # pdflatex stops at most characters beyond ASCII; accented Latin-1 letters are safe.
-        if c.isascii() or (c <= "ÿ" and len(unicodedata.normalize("NFD", c)) == 2):
+        if c.isascii() or c in _LATEX or (c <= "ÿ" and len(unicodedata.normalize("NFD", c)) == 2):
             return _LATEX.get(c, c)
         return f"(U+{ord(c):04X})"
 

@@ -7,14 +7,12 @@ from collections import Counter
 import pandas as pd
 import pytest
 
-from icl_lab.cli.compose import CONF, compose_cells
+from icl_lab.cli.compose import compose_cells
 from icl_lab.cli.main import run
 from icl_lab.errors import UserError
 from icl_lab.prompts.encoding import Encoder
 from icl_lab.studies import resources
 from tests.support import ROOT
-
-PRESETS = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
 
 
 def test_the_main_job_on_a_real_model(lab, tmp_path, monkeypatch):
@@ -39,14 +37,6 @@ def test_the_main_job_on_a_real_model(lab, tmp_path, monkeypatch):
     assert gaps[["model", "shuffle", "n_items"]].values.tolist() == [
         ["distilbert/distilgpt2", r, 3] for r in (0.3, 0.6)
     ]
-
-
-@pytest.mark.parametrize("preset", PRESETS)
-def test_every_preset_launches(lab, data_dir, preset):
-    tiny = ["model=gpt2", "limit=2", "shots=2", "seed=0", f"data_dir={data_dir}"]
-    fewer = {"paper_rates": ["dataset=sst2"], "controls": ["dataset=winogrande"]}.get(preset, [])
-    assert lab.run(f"+experiment={preset}", *tiny, *fewer) == 0
-    assert len(lab.results()) >= 2 and run(["tables", str(lab.out)]) == 0
 
 
 def test_the_papers_grid_gives_each_data_set_its_rate():

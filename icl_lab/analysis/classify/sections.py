@@ -71,7 +71,10 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
         Section("By shots", [*figures.sweeps(by_shots, gaps.rows, "shots")]),
     ]
     if gaps.rows:
-        rest: list[Block] = [*(n for n in gaps.notes if n not in notes), *(t for t in gaps.tables if t not in listed)]
+        rest: list[Block] = [
+            *(n for n in gaps.notes if n not in notes),
+            *(t for t in gaps.tables if t not in listed),
+        ]
         sections.append(Section("Layouts and further measures", rest))
     if labels:
         blocks: list[Block] = [*labels.notes, *figures.label_figures(labels.rows), *labels.tables]

@@ -1,0 +1,63 @@
+import pytest
+
+from icl_lab.analysis.report import write_report
+from icl_lab.analysis.tables import write_tables
+from tests.analysis.synthetic import classify_run, pair, read_rows
+
+PLAIN = {"cipher": "none", "sampling": "balanced", "shots": 10}
+
+
+def stored(out, right, changes, **provenance):
+    classify_run(out, PLAIN | changes, correct=[1] * right + [0] * (10 - right), **provenance)
+
+
+def line(out, name, stem="methods"):
+    rows = (out / f"tables/{stem}.md").read_text().replace("\\", "").splitlines()
+    return [[cell.strip() for cell in row.split("|")[2:-1]] for row in rows if row.startswith(f"| {name} |")]
+
+
+def test_means_deviations_average_and_costs(tmp_path):
+    costs = {"method": {"cached": 3000, "trained": 8, "seconds": 4.0}}
+    for dataset, rights in (("sst2", (6, 8)), ("mr", (9, 9))):
+        for seed, right in enumerate(rights):
+            stored(tmp_path, right, {"method": "i2cl", "dataset": dataset, "seed": seed}, **costs)
+        stored(tmp_path, 5, {"shots": 0, "sampling": "priority", "dataset": dataset})
+    stored(tmp_path, 4, {"method": "lora"})
+    printed = write_tables(tmp_path)
+    assert line(tmp_path, "i2cl") == [["90.0 ± 0.0", "70.0 ± 14.1", "80.0", "3,000", "8", "200.0", "4.0"]]
+    assert line(tmp_path, "zero-shot")[0][:3] == ["50.0"] * 3
+    assert line(tmp_path, "lora")[0][:3] == ["", "40.0", ""]  # no average over fewer data sets
+    assert (
+        "Methods: small, cipher=none" in printed and r"$\pm$" in (tmp_path / "tables/methods.tex").read_text()
+    )
+
+
+def test_other_settings_and_shots_are_never_pooled(tmp_path):
+    stored(tmp_path, 5, {"shots": 0})
+    for right, epochs, shots in ((6, 1, 10), (7, 2, 10), (8, 2, 20)):
+        stored(tmp_path, right, {"method": "i2cl", "method.epochs": epochs, "shots": shots})
+    write_tables(tmp_path)
+    assert [row[0] for row in line(tmp_path, "i2cl [epochs=1]")] == ["60.0"]
+    assert [row[0] for row in line(tmp_path, "i2cl [epochs=2]")] == ["70.0", "80.0"]
+    assert len(line(tmp_path, "zero-shot")) == 2
+
+
+def test_published_figures_stand_beside_a_matching_cell(tmp_path):
+    for shots in (10, 12):
+        stored(tmp_path, 5, {"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "shots": shots})
+    write_tables(tmp_path)
+    assert [row["published_acc"] for row in read_rows(tmp_path, "methods")] == [87.7, None]
+    assert line(tmp_path, "i2cl, paper")[0][0] == "87.7"
+
+
+def test_the_gap_under_each_method(tmp_path):
+    (
+        pair(tmp_path, {"sampling": "balanced"}, skill=3),
+        pair(tmp_path, {"sampling": "balanced", "method": "icv"}),
+    )
+    write_tables(tmp_path), write_report(tmp_path)
+    gaps = {row["method"]: row["gap"] for row in read_rows(tmp_path, "gaps")}
+    assert {row["method"]: row["gap"] for row in read_rows(tmp_path, "method_gaps")} == pytest.approx(gaps)
+    assert f"({gaps['icl']:+.1f})**" in line(tmp_path, "icl", "method_gaps")[0][0]
+    figures = {path.stem.rpartition("-")[0] for path in tmp_path.glob("figures/*.png")}
+    assert figures >= {"methods_by_cost", "methods_by_shots", "method_gaps"}

@@ -1,0 +1,41 @@
+import pytest
+
+from icl_lab.cli.compose import CONF, compose_cells
+from icl_lab.cli.main import run
+from tests.support import run_generated
+
+PRESETS = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
+GENERATED = [preset for preset in PRESETS if preset.startswith(("regression", "diversity", "ginc"))]
+# Fewer values of an axis that another preset sweeps in full, and sizes that only some studies have.
+SMALLER = {
+    "paper_rates": ["dataset=sst2"],
+    "controls": ["dataset=winogrande"],
+    "methods": ["dataset=sst2"],
+    "methods_small": ["dataset=sst2"],
+    "method_gaps": ["dataset=sst2", "method=icl,icv"],
+    "method_gaps_small": ["dataset=strings", "shots=3", "method=icl,i2cl"],
+    "martingale": ["shots=4", "limit=12", "preset.level=high"],
+    "martingale_small": ["shots=4", "limit=12"],
+    "regression": ["study.stride=50", "study.shifts=[weights]"],
+    "diversity": ["study.tasks=2,4096,null"],
+    "ginc": ["study.vocabulary=50", "study.examples=[0,64]", "study.lengths=[10]", "study.batch_size=1"],
+}
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_preset_launches(lab, data_dir, preset):
+    chosen = [f"+experiment={preset}", "seed=0"]
+    if preset in GENERATED:
+        assert run_generated(lab.out, *chosen, *SMALLER.get(preset, [])) == 0
+    else:
+        tiny = ["model=gpt2", "limit=2", "shots=2", f"data_dir={data_dir}"]
+        assert lab.run(*chosen, *tiny, *SMALLER.get(preset, [])) == 0
+    assert len(lab.results()) >= 2 and run(["tables", str(lab.out)]) == 0
+
+
+def test_the_i2cl_table_has_the_papers_settings():
+    cells = compose_cells(["~site", "+experiment=methods", "method=i2cl", "seed=0"])
+    shots = {cell.dataset.name: cell.shots for cell in cells}
+    assert len(shots) == 9 and (shots["trec"], shots["dbpedia"]) == (30, 14)
+    method = cells[0].method.build()
+    assert (method.epochs, method.lr, method.initial_lambda, cells[0].limit) == (100, 0.01, 0.1, 500)

@@ -1,0 +1,6 @@
+defaults:
+  - file
+  - _self_
+
+name: kettles
+train: kettles.csv

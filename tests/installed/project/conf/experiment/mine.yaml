@@ -1,0 +1,8 @@
+# @package _global_
+shots: 2
+hydra:
+  sweeper:
+    params:
+      model: mine
+      dataset: kettles
+      cipher: bijective,collapse
