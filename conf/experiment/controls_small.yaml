@@ -1,7 +1,7 @@
 # @package _global_
 # The controls on two cores.
 shots: 10
-limit: 200
+limit: 150
 cipher:
   key: per_item
 hydra:

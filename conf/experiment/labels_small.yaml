@@ -12,3 +12,4 @@ hydra:
       model: smollm2-135m,smollm2-360m
       dataset: sst2
       shots: 8,32
+      seed: 0

@@ -2,7 +2,7 @@
 # A language model is trained on a mixture of hidden Markov models. These sizes take minutes on two cores.
 study:
   _target_: icl_lab.studies.ginc.study.Ginc
-  vocabulary: 30
+  vocabulary: 14
   entities: 3
   properties: 6
   concepts: 5
@@ -13,10 +13,10 @@ study:
   layers: 2
   width: 48
   heads: 4
-  context: 100
-  steps: 2000
-  batch_size: 16
-  lr: 0.005
+  context: 112
+  steps: 3000
+  batch_size: 12
+  lr: 0.003
   warmup: 0.05  # share of the steps over which the rate rises
   decay: linear  # linear | none
 

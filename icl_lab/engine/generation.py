@@ -31,7 +31,7 @@ def generate(
 
 @contextmanager
 def greedy(model: PreTrainedModel, **settings: Any) -> Iterator[None]:
-    """Inside, `model.generate` has these settings and none of the checkpoint's, such as a repetition penalty."""
+    """Inside, `model.generate` has these settings and none of the checkpoint's, such as its penalties."""
     shipped = model.generation_config
     # Swapped, not passed: transformers fills whatever a passed config leaves unset from the model's own.
     model.generation_config = GenerationConfig(do_sample=False, **settings)

@@ -20,7 +20,7 @@ class InMemory(Resources):
         super().__init__()
         if not isinstance(model, PreTrainedModel) or not model.can_generate():
             raise UserError(
-                "The model must be a causal language model of transformers, as AutoModelForCausalLM loads it. "
+                "Give a causal language model of transformers, as AutoModelForCausalLM loads it. "
                 "For a peft model, pass model.merge_and_unload()."
             )
         self._loaded = model

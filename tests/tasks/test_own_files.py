@@ -117,7 +117,7 @@ def test_a_tsv_without_quoting_keeps_its_quotes(load):
 
 def test_an_encoding_is_given_not_guessed(load):
     content = delimited([["café", "a"], ["thé", "b"]] * 2)
-    with pytest.raises(UserError, match="data.csv, line 2: this is not utf-8 text.*dataset.encoding"):
+    with pytest.raises(UserError, match=r"data.csv, line 2: this is not utf-8 text.*dataset.encoding"):
         load(content.encode("cp1252"))
     for encoding in ("cp1252", "utf-16"):
         assert load(content.encode(encoding), f"dataset.encoding={encoding}") == load(content)

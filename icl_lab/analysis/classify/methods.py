@@ -32,8 +32,9 @@ COLUMNS = (
 )
 READING = (
     "Accuracy in percent: mean ± standard deviation over seeds. The average and the costs are means over the "
-    "data sets, given where a method has them all. 'cached' counts the numbers kept of the demonstrations, and "
-    "'trained' those fitted to them. Times are from the runs themselves, whatever else their machines were doing."
+    "data sets, given where a method has them all. 'cached' counts the numbers kept of the demonstrations, "
+    "and 'trained' those fitted to them. Times are from the runs themselves, whatever else their machines "
+    "were doing."
 )
 GAP_READING = "Bijective accuracy (gap) [95% interval of the gap]."
 

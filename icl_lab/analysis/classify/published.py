@@ -14,8 +14,8 @@ NOTE = (
     "demonstrations drawn per arm, Wikipedia frequencies), so expect similar figures, not equal ones."
 )
 METHOD_NOTE = (
-    "Paper: Li et al., ICLR 2025. Its templates, label words and test samples are not these, so expect similar "
-    "figures, not equal ones."
+    "Paper: Li et al., ICLR 2025. Its templates, label words and test samples are not these, so expect "
+    "similar figures, not equal ones."
 )
 PROTOCOL = {
     "labels": "gold",

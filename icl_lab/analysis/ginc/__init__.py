@@ -14,9 +14,9 @@ from icl_lab.runs.format import StoredRun
 
 STEMS = ("ginc", "ginc_ablations", "ginc_posterior", "ginc_losses")
 READING = (
-    "Accuracy in percent after n examples of k tokens; in brackets, that of the exact Bayesian predictor, which "
-    "no model can beat in expectation. The rise is from the fewest examples to the most, on the same queries, "
-    "with its 95% interval over prompts."
+    "Accuracy in percent after n examples of k tokens; in brackets, that of the exact Bayesian predictor, "
+    "which no model can beat in expectation. The rise is from the fewest examples to the most, on the same "
+    "queries, with its 95% interval over prompts."
 )
 
 Outcomes = dict[tuple[int, int], np.ndarray]  # by k and n: [items, (correct, Bayes correct, posterior)]

@@ -15,10 +15,10 @@ from icl_lab.seeds import stream
 
 STEMS = ("martingale", "martingale_spread")
 READING = (
-    "After n observations, paths of m values. T1 compares the halves of the paths, T2(k) the products at lags "
-    "k and 1, and T3 is the interquartile range of the paths' means. * lies outside the range that holds 95% "
-    "of exact Bayesian replicates, as one value in twenty does by chance. 'invalid' is the percentage of values "
-    "that would have been malformed without the constraint."
+    "After n observations, paths of m values. T1 compares the halves of the paths, T2(k) the products at "
+    "lags k and 1, and T3 is the interquartile range of the paths' means. * lies outside the range that "
+    "holds 95% of exact Bayesian replicates, as one value in twenty does by chance. 'invalid' is the "
+    "percentage of values that would have been malformed without the constraint."
 )
 
 

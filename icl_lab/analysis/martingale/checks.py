@@ -37,7 +37,7 @@ class Paths:
 
 
 def statistics(paths: Paths, gaussian: bool) -> dict[str, float]:
-    """T1: first halves minus second halves. T2: lag-k minus lag-1 products. T3: the IQR of the paths' means."""
+    """T1: first halves minus second halves. T2: lag-k minus lag-1 products. T3: the IQR of path means."""
     paths = paths.without_outliers()
     z, halves, place = paths.z, paths.lengths[:, None] // 2, np.arange(paths.z.shape[1])
     signs = np.where(place < halves, 1, np.where(place < 2 * halves, -1, 0))

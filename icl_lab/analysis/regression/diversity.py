@@ -18,7 +18,8 @@ ON = {"pool": "pool", "standard": "new"}  # condition -> whose tasks
 REFERENCES = {"dmmse": "dMMSE", "ridge": "ridge"}
 READING = (
     "Mean squared difference between the model's predictions and an exact estimator's, divided by the "
-    "dimension, with its 95% interval over prompts. dMMSE is optimal on the M training tasks, ridge on new ones."
+    "dimension, with its 95% interval over prompts. dMMSE is optimal on the M training tasks, ridge on new "
+    "ones."
 )
 
 
@@ -58,7 +59,7 @@ def is_final(row: Row) -> bool:
 
 
 def crossover(leanings: dict[int, float]) -> Row:
-    """`leanings`: for each M, log(distance to ridge / distance to dMMSE). Its last fall through 0, in log M."""
+    """`leanings`: for each M, log(distance to ridge / distance to dMMSE). Finds its last fall through 0."""
     found: Row = {"crossover": nan, "below": None, "above": None}
     for (below, before), (above, after) in pairwise(sorted(leanings.items())):
         if before > 0 >= after:

@@ -81,9 +81,7 @@ def classification(config: FileDataset, train: Sequence[Row], test: Sequence[Row
         keys, labels = _listed(config, [*train, *test])
         own_names = list(config.label_values)
         for key in set(keys) - spellings.keys():
-            raise UserError(
-                f"{config.train} has no row with the label '{key}'. Take it out of dataset.label_values."
-            )
+            raise UserError(f"{config.train} has no label '{key}'. Take it out of dataset.label_values.")
     elif lone := [
         row for row in train if spellings[label_key(row.label)].total() == 1 and len(train) > 2 * len(keys)
     ]:
@@ -107,7 +105,7 @@ def _names(config: FileDataset, keys: list[str], own_names: list[str]) -> tuple[
     if named.keys() != set(keys):
         example = ",".join(f"{key}:name" for key in keys[:20])
         raise UserError(
-            f"dataset.label_names must name each label once. Write 'dataset.label_names={{{example}}}'."
+            f"dataset.label_names must name each label once: 'dataset.label_names={{{example}}}'."
         )
     _distinct([label_key(named[key]) for key in keys], "label_names")
     return tuple(named[key].strip() for key in keys)
@@ -119,7 +117,7 @@ def multiple_choice(config: FileDataset, rows: Sequence[Row]) -> Classes:
     for row in rows:
         if len(row.options) != count or not 2 <= count <= len(string.ascii_lowercase):
             raise UserError(
-                f"{row.where} has {len(row.options)} options. Give every row as many as the first, from 2 to 26."
+                f"{row.where} has {len(row.options)} options. Give all rows the same number, from 2 to 26."
             )
     names = tuple(f"({number + 1})" for number in range(count))
     if config.label_values:
@@ -141,7 +139,7 @@ def multiple_choice(config: FileDataset, rows: Sequence[Row]) -> Classes:
         for by_row in keys_by_row
     ]
     fitting = {reading for reading in readings if -1 not in reading}
-    fix = f"Set dataset.label_values to the labels of the options in order, such as [{','.join(map(str, range(count)))}]."
+    fix = f"Set dataset.label_values to the options' labels in order, such as {list(range(count))}."
     if len(fitting) > 1:
         raise UserError(
             f"{config.train}: '{config.label_column}' can be read in two ways, as from 0 or from 1. {fix}"

@@ -104,8 +104,8 @@ def _refuse_columns(where: object, headers: Iterable[Iterable[Any]], columns: Se
         raise UserError(f"{where} is empty. Give a file with a header and rows.")
     missing = next((column for column in columns if not _has_columns(best, [column])), columns[0])
     raise UserError(
-        f"{where} has no column '{missing}'. {suggest(missing, best[:20])} Name the columns in a header row, and "
-        "set dataset.text_column and dataset.label_column to match."
+        f"{where} has no column '{missing}'. {suggest(missing, best[:20])} Name the columns in a header "
+        "row, and set dataset.text_column and dataset.label_column to match."
     )
 
 
@@ -166,8 +166,8 @@ def _delimited(path: Path, text: str, columns: Sequence[str]) -> Iterator[Record
                 line = start + reader.line_num + 1
         except csv.Error as error:
             raise UserError(
-                f"{path}, line {line}: a quote is not closed, or a text is far too long ({error}). Put a text "
-                'that holds quotes in double quotes, and double those inside it: "say ""hi""".'
+                f"{path}, line {line}: a quote is not closed, or a text is far too long ({error}). "
+                'Put a text that holds quotes in double quotes, and double those inside it: "say ""hi""".'
             ) from error
 
     quoted = delimiter != "\t" or _quotes_texts(lines(csv.QUOTE_MINIMAL))

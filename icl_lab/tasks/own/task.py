@@ -48,7 +48,7 @@ def load_own_task(config: FileDataset) -> Task:
 
 
 def _wording(config: FileDataset) -> tuple[str, str]:
-    """The template's input and cue. Only `natural` takes the user's, since `minimal` must not name the task."""
+    """The template's input and cue. `minimal` never takes the user's, since it must not name the task."""
     minimal = ("Input: {text}", "\nOutput:")
     if config.choice_columns:
         minimal = ("Question: {text}\nOptions:\n{options}", "\nAnswer:")
