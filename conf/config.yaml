@@ -87,12 +87,26 @@ hydra:
       icl_lab measures how much a language model learns in context. It ciphers a share of the tokens in
       few-shot prompts, once with a fixed key and once at random, and reports the gap in accuracy.
 
-        python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6    run a sweep
-        python launch.py +experiment=paper_models cluster=slurm dry_run=true    check one
-        python launch.py dataset=sst2 shots=2 show_item=0                       see a prompt
-        python launch.py tables|status|report [output_dir]                      read the results
+      Examples (in a checkout, `python launch.py` is `icl-lab`):
+        icl-lab -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6    run a sweep
+        icl-lab tables|status|report [output_dir]                       read the results
+        icl-lab dataset=sst2 shots=2 show_item=0                        see a prompt
+        icl-lab +experiment=paper_models cluster=slurm dry_run=true     check a preset
+        icl-lab -m cipher=bijective,nonbijective model.id=<hub id or folder> dataset=file \
+            dataset.train=reviews.csv dataset.text_column=text dataset.label_column=label
+
+      The main keys:
+        shuffle=0.5        share of the vocabulary that is ciphered, 0 to 1
+        shots=20           demonstrations per prompt
+        seed=0,1,2         decides the key and the demonstrations; a list sweeps any key
+        limit=200          test items; null for all
+        sampling=priority  or random, fixed, balanced
+        data_dir=<folder>  holds <dataset>/<split>.parquet, in place of the hub
+        output_dir=outputs
+        force=true         runs finished cells again
+        --config-dir DIR   your own models, data sets, ciphers and experiments
 
       Groups (group=option):
       $APP_CONFIG_GROUPS
-      Keys (key=value; docs/configuration.md explains them):
+      All keys of this config (docs/configuration.md explains them; try `study=ginc --help`):
       $CONFIG

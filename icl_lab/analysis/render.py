@@ -16,7 +16,7 @@ def number(value: float | None, spec: str = ".1f") -> str:
     if value is None or isnan(value):
         return "n/a"
     text = format(value, spec)
-    return format(0, spec) if float(text) == 0 else text  # never "-0.0"
+    return format(0, spec) if float(text.replace(",", "")) == 0 else text  # never "-0.0"
 
 
 def interval(row: Row, prefix: str = "", spec: str = "+.1f") -> str:

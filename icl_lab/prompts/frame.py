@@ -1,5 +1,6 @@
 """What stands around a prompt: BOS, or a chat template."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -7,6 +8,10 @@ from icl_lab.errors import UserError
 from icl_lab.prompts.encoding import Encoder, Tokens
 
 PLACEHOLDER = "\ue000"  # private-use character that stands for the user's turn
+
+# Some chat templates print today's date, which would change the prompts from one day to the next.
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+FIXED_DAY = datetime(2025, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,9 @@ def chat_frame(encoder: Encoder, cue: str) -> Frame:
         [{"role": "user", "content": PLACEHOLDER}],
         add_generation_prompt=True,
         tokenize=False,
-        # Some templates print today's date, which would change the prompts from one day to the next.
-        strftime_now=lambda form: datetime(2025, 1, 1).strftime(form),
+        chat_template=TODAY.sub(
+            lambda call: repr(FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template()
+        ),
     )
     before, after = text.split(PLACEHOLDER)
     head = tokenizer.encode(before.rstrip(" "), add_special_tokens=False)

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from icl_lab.errors import UserError
+from icl_lab.files import locked
 from icl_lab.methods.in_context import InContext
 from icl_lab.runs.store import RunStore
 from icl_lab.studies import resources
@@ -77,7 +78,7 @@ def test_without_locks_double_work_still_gives_each_item_once(tmp_path, monkeypa
     monkeypatch.setattr(fcntl, "flock", unsupported)
     store = RunStore(tmp_path)
     parts = store.parts("digest")
-    with store.lock():
+    with locked(tmp_path):
         for items in ([2, 2, 0, 0], [0, 0, 1, 1]):  # an item may have several rows
             with pytest.raises(UserError, match="went missing"):
                 store.finish(parts, [0, 1, 2], {})
@@ -124,7 +125,7 @@ def test_a_repeated_sweep_runs_only_what_is_missing(lab, monkeypatch, capsys):
     lab.run("seed=0,1")
     monkeypatch.delattr(resources, "load_model")
     assert lab.run("seed=0,1") == 0
-    assert "0 to run (0 tokens), 2 already done" in capsys.readouterr().out
+    assert "0 to run, 2 already done" in capsys.readouterr().out
     assert lab.run("seed=0,1,2") == 1 and len(lab.results()) == 2
 
 

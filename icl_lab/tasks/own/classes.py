@@ -86,7 +86,7 @@ def classification(config: FileDataset, train: Sequence[Row], test: Sequence[Row
         row for row in train if spellings[label_key(row.label)].total() == 1 and len(train) > 2 * len(keys)
     ]:
         raise UserError(
-            f"{lone[0].where}: no other row has the label '{lone[0].label}', so it may be a slip or a footer. "
+            f"{lone[0].where}: no other row has the label '{lone[0].label}', so it may be a slip or footer. "
             "Mend or delete the row; if it is a class, list all classes in dataset.label_values."
         )
     return Classes(_names(config, keys, own_names), labels)
