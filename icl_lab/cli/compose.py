@@ -11,6 +11,7 @@ from typing import Any
 
 from hydra import initialize_config_dir
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -120,7 +121,8 @@ def _loader(config_dir: str | None) -> Iterator[ConfigLoader]:
         if config_dir is not None:
             if not Path(config_dir).is_dir():
                 raise UserError(f"--config-dir {config_dir} is not a folder.")
-            loader.get_search_path().append("command-line", f"file://{Path(config_dir).absolute()}")
+            own = f"file://{Path(config_dir).absolute()}"
+            loader.get_search_path().prepend("command-line", own, SearchPathQuery(provider="schema"))
             loader.repository.initialize_sources(loader.get_search_path())  # type: ignore[attr-defined]
         yield loader
 

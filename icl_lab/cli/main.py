@@ -1,6 +1,7 @@
 """`python launch.py` and `icl-lab`. Imports wait until needed, so help, tables and status skip torch."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ def main() -> None:
     logging.getLogger("icl_lab").addHandler(logging.StreamHandler())
     logging.getLogger("icl_lab").setLevel(logging.INFO)
     logging.getLogger("icl_lab").propagate = False
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a character of the user's text
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.path.append(str(Path.cwd()))  # for a user's own `_target_`, as under `python launch.py`
     try:
         sys.exit(run(sys.argv[1:]))

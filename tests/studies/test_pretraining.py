@@ -36,12 +36,12 @@ def test_an_interrupted_training_resumes_exactly(tmp_path, monkeypatch, study):
     assert stored(tmp_path / "broken") == stored(tmp_path / "whole")
 
 
-def test_a_model_is_trained_once_for_all_evaluations(tmp_path):
+def test_a_model_is_trained_once_for_all_evaluations(tmp_path, caplog):
+    caplog.set_level("INFO", "icl_lab")
     run_generated(tmp_path, "study=regression", "study.stride=1,2", "limit=2,3")
     run_generated(tmp_path, "study=ginc", "study.ablation=none,unseen_concepts", "study.lengths=[3],[5]")
     assert (len(list(tmp_path.glob("runs/*"))), len(list(tmp_path.glob("models/*")))) == (8, 2)
-    logs = "".join(path.read_text() for path in tmp_path.glob("runs/*/log.txt"))
-    assert logs.count("Using the model") == 6
+    assert caplog.text.count("Using the model") == 6
     run_generated(tmp_path, "study=ginc", "seed=0,1", "study.lr=0.1")
     assert len(list(tmp_path.glob("models/*"))) == 4
 

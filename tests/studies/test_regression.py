@@ -130,11 +130,11 @@ def test_the_papers_curriculum():
 
 def test_a_model_learns_in_context_and_the_table_says_so(tmp_path):
     small = ["study.dims=1", "study.points=5", "study.curriculum=0", "study.shifts=[]", "study.layers=2"]
-    training = ["study.steps=300", "study.batch_size=64", "study.lr=0.01", "limit=200"]
+    training = ["study.steps=800", "study.batch_size=64", "study.lr=0.005", "limit=200"]
     assert run_generated(tmp_path, "study=regression", *small, *training) == 0
     errors = load_table(tmp_path, "regression").set_index(["estimator", "examples"]).error
     assert errors["model", 4] < 0.5 * errors["model", 0] and errors["least_squares", 1] < 1e-9
-    rows = load_results(tmp_path, "regression").query("estimator == 'model' and step == 300")
+    rows = load_results(tmp_path, "regression").query("estimator == 'model' and step == 800")
     targets, predictions = np.stack(rows.targets), np.stack(rows.predictions)
     assert errors["model", 4] == pytest.approx(
         np.mean((targets - predictions)[:, 4] ** 2) / np.mean(targets**2), rel=1e-4

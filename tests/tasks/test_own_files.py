@@ -87,6 +87,7 @@ SAVED = {
     "index.csv": pd.DataFrame(ROWS, columns=HEADER).to_csv(),
     "trailing.csv": delimited([[*row, ""] for row in ROWS]),
     "joined.csv": delimited(ROWS[:4]) + "\ufeff" + delimited(ROWS[4:]),
+    "pasted.csv": delimited().replace(" ", "\xa0"),
     "decomposed.csv": unicodedata.normalize("NFD", delimited()),
     "excel.tsv": delimited(delimiter="\t"),
     "list.json": json.dumps(records(), indent=1),
@@ -126,7 +127,7 @@ def test_an_encoding_is_given_not_guessed(load):
 @pytest.mark.parametrize(
     ("labels", "overrides", "choices", "classes"),
     [
-        ("1|0|1.0|0.0", "", ("0", "1"), [1, 0, 1, 0]),
+        ("1|0|1.0|0.00e+00", "", ("0", "1"), [1, 0, 1, 0]),
         ("10|9|10|9", "", ("9", "10"), [1, 0, 1, 0]),
         ("007|7|007|7", "", ("007", "7"), [0, 1, 0, 1]),
         ("NA|None|NA|None", "", ("NA", "None"), [0, 1, 0, 1]),

@@ -13,7 +13,7 @@ MAX_CHARACTERS = 20_000
 
 _BREAKS = re.compile(r"\r\n?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(\.0+|,00?)")
+_WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(\.0+([eE][+-]?0+)?|,00?)")
 
 
 def as_text(value: Any, where: str, column: str) -> str:
@@ -31,7 +31,8 @@ def as_text(value: Any, where: str, column: str) -> str:
         raise refusal(f"has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}", "Shorten it")
     if _SURROGATE.search(text):
         raise refusal("holds half of a character, as when an emoji is cut", "Remove it")
-    text = unicodedata.normalize("NFC", _BREAKS.sub("\n", text)).strip().strip("\ufeff\u200b").strip()
+    text = unicodedata.normalize("NFC", _BREAKS.sub("\n", text).replace("\xa0", " "))
+    text = text.strip().strip("\ufeff\u200b").strip()
     if not text:
         raise refusal("is empty", "Fill it in or delete the row")
     return text
