@@ -67,7 +67,7 @@ class RunStore:
                 "Repeat the command to score them again."
             )
         timings = {
-            "seconds": round(sum(float(table.schema.metadata[b"seconds"]) for table in tables), 2),
+            "seconds": round(sum(float(table.schema.metadata[b"seconds"]) for table in tables), 5),
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         }
         write_json(

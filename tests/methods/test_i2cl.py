@@ -134,6 +134,7 @@ def test_a_loss_that_has_not_fallen_is_warned_of():
     assert method(epochs=15, lr=0.1).fit(model, LESSONS, Fitting()).notes["warnings"] == []
 
 
+@pytest.mark.filterwarnings("ignore:The calibration loss")
 def test_the_python_api_on_a_real_model(tmp_path):
     name = "distilbert/distilgpt2"
     model, tokenizer = AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
