@@ -1,6 +1,8 @@
 """One cell's configuration, as frozen dataclasses. Defaults and what each key means are in conf/."""
 
+import hashlib
 import pkgutil
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict, field
 from pathlib import Path
@@ -74,7 +76,17 @@ def component_settings(key: str, component: Any, prefix: str | None = None) -> d
         f"{prefix or key}.{name}": ",".join(map(str, value)) if isinstance(value, tuple | list) else value
         for name, value in asdict(component).items()
     }
+    kind = type(component)
+    if not _is_ours(kind):  # so that neither the class nor an edit of it can pass for something else
+        if _is_ours(next(base for base in kind.__mro__ if "name" in vars(base))):
+            raise UserError(f"{kind.__name__} would pass for {key}={component.name}. Give it its own `name`.")
+        if source := getattr(sys.modules[kind.__module__], "__file__", None):  # a notebook has none
+            fields[f"{prefix or key}.code"] = hashlib.sha256(Path(source).read_bytes()).hexdigest()[:8]
     return {key: component.name, **fields}
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith("icl_lab.")
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -145,6 +157,7 @@ class FileDataset(DatasetConfig):
     cue: str | None
     encoding: str
     sheet: str | None
+    test_sheet: str | None
 
 
 @dataclass(frozen=True, config=STRICT)

@@ -46,7 +46,7 @@ class ImplicitContext:
         defaults = yaml.safe_load((CONF / "method" / "i2cl.yaml").read_text())["method"]
         del defaults["_target_"]
         encoder = Encoder(tokenizer)
-        lessons = Lessons(_lessons(encoder, demonstrations), [], None)
+        lessons = Lessons(_lessons(model, encoder, demonstrations), [], None)
         fitted = parse(I2CL, defaults | settings).fit(model, lessons, Fitting(seed))
         for warning in fitted.notes.get("warnings", []):
             warn(warning, stacklevel=2)
@@ -65,7 +65,7 @@ class ImplicitContext:
 
     def with_demonstrations(self, demonstrations: Demonstrations) -> "ImplicitContext":
         """The same coefficients with the vector of other demonstrations, without calibrating."""
-        vector = context_vector(self.model, _lessons(self.encoder, demonstrations))
+        vector = context_vector(self.model, _lessons(self.model, self.encoder, demonstrations))
         fitted = Fitted(self.fitted.tensors | {"vector": vector}, self.fitted.notes)
         return ImplicitContext(self.model, self.encoder, fitted)
 
@@ -75,7 +75,9 @@ class ImplicitContext:
 
     def logprobs(self, prompts: Sequence[str], labels: Sequence[str]) -> np.ndarray:
         """[prompts, labels]"""
-        requests = [_request(self.encoder, prompt, labels) for prompt in prompts]
+        if isinstance(prompts, str) or isinstance(labels, str):
+            raise UserError("Give the prompts and the labels as lists, even if there is only one.")
+        requests = [_request(self.model, self.encoder, prompt, labels) for prompt in prompts]
         batches = plan_batches(requests, default_budget(self.model.device.type))
         found = np.zeros((len(prompts), len(labels)), np.float32)
         for batch, scores in score(self.steered_model(), requests, batches):
@@ -86,12 +88,17 @@ class ImplicitContext:
         return [labels[index] for index in self.logprobs(prompts, labels).argmax(axis=1)]
 
 
-def _lessons(encoder: Encoder, demonstrations: Demonstrations) -> list[Lesson]:
+def _lessons(model: Any, encoder: Encoder, demonstrations: Demonstrations) -> list[Lesson]:
     if not demonstrations:
         raise UserError("I2CL needs demonstrations. Give at least one (prompt, label) pair.")
-    return [Lesson(_request(encoder, prompt, [label]), 0) for prompt, label in demonstrations]
+    return [Lesson(_request(model, encoder, prompt, [label]), 0) for prompt, label in demonstrations]
 
 
-def _request(encoder: Encoder, prompt: str, labels: Sequence[str]) -> Request:
+def _request(model: Any, encoder: Encoder, prompt: str, labels: Sequence[str]) -> Request:
+    if not all(isinstance(text, str) and text.strip() for text in (prompt, *labels)):
+        raise UserError(f"Prompts and labels must be text, and not empty. Check {(prompt, *labels)!r:.100}.")
     ids = np.array([*encoder.bos, *encoder.encode(Text(prompt.rstrip(" "), opens=True)).ids], np.int32)
-    return Request(ids, tuple(tuple(encoder.answer(label.strip()).ids.tolist()) for label in labels))
+    choices = tuple(tuple(encoder.answer(label.strip()).ids.tolist()) for label in labels)
+    if (needed := len(ids) + max(map(len, choices))) > (most := model.config.max_position_embeddings):
+        raise UserError(f"{prompt[:30]!r}... needs {needed} tokens, but the model reads {most}. Shorten it.")
+    return Request(ids, choices)

@@ -49,7 +49,11 @@ def test_changing_one_weight_is_a_new_run(in_memory):
     assert launch().run[0] == first and model.training
     with torch.no_grad():
         model.model.norm.weight[3] += 1e-4
+    model(torch.tensor([[1]]), output_hidden_states=True)
     assert launch().run[0] != first
+    model.lm_head.register_forward_hook(lambda *_: None)
+    with pytest.raises(UserError, match="forward hooks"):
+        launch()
 
 
 def test_the_callers_own_hydra_is_left_alone(in_memory, tmp_path):

@@ -13,6 +13,8 @@ TROUBLED = "method._target_=tests.troubles.Troubled"
 
 
 class Troubled(InContext):
+    __module__ = InContext.__module__
+
     def answer(self, model, encoder, prompts, batches, scoring):
         folder, rank = Path(os.environ["TROUBLE"]), os.environ.get("RANK", "0")
         for number, answers in enumerate(super().answer(model, encoder, prompts, batches, scoring)):

@@ -18,3 +18,4 @@ template: ${if_set:${dataset.input},natural,${if_set:${dataset.cue},natural,mini
 
 encoding: utf-8
 sheet: null  # of a workbook in which several have the columns
+test_sheet: null  # if that of the test file has another name

@@ -4,7 +4,7 @@ study:
   _target_: icl_lab.studies.regression.study.Regression
   function: ${if_set:${study.tasks},noisy_linear,linear}  # linear | noisy_linear | sparse_linear | tree | net
   noise: null  # variance added to y; null is 0.25 for noisy_linear and otherwise 0
-  tasks: null  # train on a fixed pool of so many weight vectors; null draws new ones for ever
+  tasks: null  # train on a fixed pool of so many weight vectors, with noise; null always draws new ones
   dims: 4
   points: 13  # per prompt
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from icl_lab.analysis.study import STUDIES, Analysis, Missing, Sheet, load_study
 from icl_lab.errors import UserError, first_line
-from icl_lab.runs.format import PROVENANCE, RESULTS, Settings, StoredRun, open_run, run_folders
+from icl_lab.runs.format import PROVENANCE, REDO, RESULTS, Settings, StoredRun, open_run, run_folders
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -81,7 +81,7 @@ def read_arms(cell: Cell, read: Callable[[StoredRun], T], missing: list[Missing]
 
 
 def read_columns(run: StoredRun, required: list[str], optional: Iterable[str] = ()) -> pa.Table:
-    with pq.ParquetFile(run.results) as file:
+    with pq.ParquetFile(run.results, page_checksum_verification=True) as file:
         present = file.schema_arrow.names
         table = file.read([name for name in (*required, *optional) if name in present], use_threads=False)
     if bad := [name for name in required if name not in present or table[name].null_count]:
@@ -105,6 +105,8 @@ def shared_seeds(arms: dict[str, Collection[int]], name: str, missing: list[Miss
 def _open(folder: Path) -> StoredRun:
     if not (folder / RESULTS).exists():
         raise UserError("unfinished: it is still running, or it stopped. Repeat the command to resume it.")
+    if (folder / REDO).exists():
+        raise UserError("force=true has not yet replaced its old results. Repeat the command without force.")
     try:
         run = open_run(folder)
         frozen(run.settings)

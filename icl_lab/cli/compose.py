@@ -70,6 +70,8 @@ def compose_cell(overrides: Sequence[str]) -> Cell:
 
 def _cell(config: DictConfig, class_counts: dict[str, int]) -> Cell:
     resolved = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
+    if config.hydra.runtime.choices.method == "zero_shot":  # also in a sweep that gives the others shots
+        resolved["shots"] = 0
     values = dict(resolved)
     shared = {field.name for field in fields(CipherConfig)}
     values["arm"] = _component("cipher", {k: v for k, v in resolved["cipher"].items() if k not in shared})
@@ -152,6 +154,11 @@ def _short_errors(loader: ConfigLoader) -> Iterator[None]:
         key, groups = unknown[1], loader.list_groups("")
         if key in groups:
             raise UserError(f"Write +{key}=..., with a plus sign.") from error
+        if (group := key.partition(".")[0]) in ("labels", "method", "study", "frequencies"):
+            raise UserError(
+                f"'{key}' is not a key of every {group} in this sweep. `{group}=<option> --help` lists an "
+                "option's keys; give those that have it a sweep of their own."
+            ) from error
         defaults = OmegaConf.to_container(loader.load_configuration("config", [], RunMode.RUN))
         known = [name for name in _keys(defaults) if not name.startswith("hydra")]
         close = suggest(key, known) if get_close_matches(key, known) else "`--help` lists the keys."

@@ -25,7 +25,8 @@ def main() -> None:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
-        print("\nStopped. Progress is saved: repeat the command to go on.", file=sys.stderr)
+        how = " without force=true" if "force=true" in sys.argv else ""
+        print(f"\nStopped. Progress is saved: repeat the command{how} to go on.", file=sys.stderr)
         sys.exit(130)
 
 

@@ -1,11 +1,11 @@
 """From cells to frozen jobs. Every cell is checked, down to its prompts, before any of them starts."""
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
+from accelerate.utils import parse_flag_from_env
 from tqdm import tqdm
 
 from icl_lab.config import Cell
@@ -61,7 +61,7 @@ def _pin(cell: Cell, shared: Resources, n_ranks: int) -> Cell:
     if not cell.model.has_weights:
         device = "cpu"
     elif device == "auto":
-        has_gpu = on_slurm or (torch.cuda.is_available() and os.environ.get("ACCELERATE_USE_CPU") != "true")
+        has_gpu = on_slurm or (torch.cuda.is_available() and not parse_flag_from_env("ACCELERATE_USE_CPU"))
         device = "cuda" if has_gpu and (gpus or cell.launcher_has_gpus) else "cpu"
     study: Study = cell.study.build()
     several_ranks = (cell.launcher["tasks_per_node"] if on_slurm else n_ranks) > 1

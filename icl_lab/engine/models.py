@@ -6,10 +6,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import PreTrainedModel
 
 # Rows of the output embedding held in float32 at once.
 VOCABULARY_CHUNK = 16384
+
+# Not cuDNN's, which builds a plan for each sequence length: no two prompts here need have the same one.
+ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 @contextmanager
@@ -24,7 +28,7 @@ def evaluating(model: PreTrainedModel) -> Iterator[None]:
         for module in training:
             module.training = False
         # Not inference mode: a buffer that the model updates under it could never again join a gradient.
-        with torch.no_grad():
+        with torch.no_grad(), sdpa_kernel(ATTENTION_KERNELS):
             yield
     finally:
         for module in training:

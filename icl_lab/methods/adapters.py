@@ -30,8 +30,8 @@ class Adapter(Trained):
         demos, wrapped = lessons.demonstrations, self._wrapped(model, fitting.seed)
         parameters = _trainable(wrapped)
         zero_shot, first = measure_loss(twin(model), demos), measure_loss(wrapped, demos)
-        losses = train(self, list(parameters.values()), partial(label_loss, wrapped), demos, fitting)
-        notes = loss_notes(losses, zero_shot, first, measure_loss(wrapped, demos))
+        progress = train(self, list(parameters.values()), partial(label_loss, wrapped), demos, fitting)
+        notes = loss_notes(progress, zero_shot, first, measure_loss(wrapped, demos))
         return Fitted(
             parameters, notes | {"cached": 0, "trained": sum(p.numel() for p in parameters.values())}
         )

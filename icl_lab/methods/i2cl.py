@@ -119,8 +119,8 @@ class I2CL(Trained):
         coefficients = torch.tensor(start, device=model.device, requires_grad=True)
         clean, noisy = (injected(model, vector, coefficients, noise) for noise in (0, self.noise))
         zero_shot, first = measure_loss(twin(model), demos), measure_loss(clean, demos)
-        losses = train(self, [coefficients], partial(label_loss, noisy), demos, fitting)
-        return coefficients.detach().cpu(), loss_notes(losses, zero_shot, first, measure_loss(clean, demos))
+        progress = train(self, [coefficients], partial(label_loss, noisy), demos, fitting)
+        return coefficients.detach().cpu(), loss_notes(progress, zero_shot, first, measure_loss(clean, demos))
 
 
 class NoiseVector(I2CL):

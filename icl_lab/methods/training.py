@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -35,6 +35,11 @@ class Trained(Method):
     batch_size: Positive
 
 
+class Progress(NamedTuple):
+    losses: list[float]
+    earlier_seconds: float = 0  # spent on them before this attempt
+
+
 def label_loss(model: Any, lessons: Sequence[Lesson]) -> Tensor:
     """The mean over lessons of minus the label's log-probability, over the full vocabulary."""
     return -torch.cat(
@@ -47,9 +52,9 @@ def measure_loss(model: Any, lessons: Sequence[Lesson]) -> float:
         return sum(label_loss(model, [lesson]).item() for lesson in lessons) / len(lessons)
 
 
-def loss_notes(losses: list[float], zero_shot: float, first: float, last: float) -> dict[str, Any]:
+def loss_notes(progress: Progress, zero_shot: float, first: float, last: float) -> dict[str, Any]:
     """The record of a training. The three single losses are measured without any noise."""
-    warnings = []
+    losses, warnings = progress.losses, []
     if not last < 0.9 * min(zero_shot, first):
         warnings.append(
             f"The calibration loss has not fallen: {last:.3f} after {len(losses)} epochs, from {first:.3f} "
@@ -57,6 +62,7 @@ def loss_notes(losses: list[float], zero_shot: float, first: float, last: float)
         )
     return {
         "losses": losses,
+        "seconds": progress.earlier_seconds,
         "zero_shot_loss": zero_shot,
         "first_loss": first,
         "last_loss": last,
@@ -75,11 +81,12 @@ def train(
     loss_of: Callable[[list[Lesson]], Tensor],
     lessons: Sequence[Lesson],
     fitting: Fitting,
-) -> list[float]:
+) -> Progress:
     """Each epoch's mean loss. An epoch's draws depend on its number alone, so a resume is exact."""
     optimizer = torch.optim.AdamW(parameters, method.lr, weight_decay=method.weight_decay)
-    losses = load_progress(fitting.checkpoint, parameters, optimizer)
-    starts, saved_at = range(0, len(lessons), method.batch_size), time.monotonic()
+    losses, earlier = load_progress(fitting.checkpoint, parameters, optimizer)
+    started = saved_at = time.monotonic()
+    starts = range(0, len(lessons), method.batch_size)
     epochs = range(len(losses), method.epochs)
     with torch.random.fork_rng(), torch.enable_grad():
         for epoch in tqdm(epochs, "Calibrating", unit="epoch", leave=False, disable=None):
@@ -98,32 +105,33 @@ def train(
                 raise UserError(f"The calibration loss is not finite in epoch {epoch + 1}. Lower method.lr.")
             losses.append(total / len(lessons))
             if fitting.checkpoint and time.monotonic() - saved_at >= fitting.save_seconds:
-                save_progress(fitting.checkpoint, losses, parameters, optimizer)
                 saved_at = time.monotonic()
-    return losses
+                so_far = Progress(losses, earlier + saved_at - started)
+                save_progress(fitting.checkpoint, so_far, parameters, optimizer)
+    return Progress(losses, earlier)
 
 
 def save_progress(
-    checkpoint: Path, losses: list[float], parameters: list[Tensor], optimizer: torch.optim.Optimizer
+    checkpoint: Path, progress: Progress, parameters: list[Tensor], optimizer: torch.optim.Optimizer
 ) -> None:
     buffer = io.BytesIO()
-    torch.save([losses, [parameter.detach() for parameter in parameters], optimizer.state_dict()], buffer)
+    torch.save([*progress, [parameter.detach() for parameter in parameters], optimizer.state_dict()], buffer)
     write_atomic(checkpoint, buffer.getvalue())
 
 
 def load_progress(
     checkpoint: Path | None, parameters: list[Tensor], optimizer: torch.optim.Optimizer
-) -> list[float]:
-    """Put the parameters and the optimizer back as they were saved. Returns the losses so far."""
+) -> Progress:
+    """Put the parameters and the optimizer back as they were saved."""
     if checkpoint is None or not checkpoint.exists():
-        return []
+        return Progress([])
     try:
-        losses, values, state = torch.load(checkpoint, map_location="cpu")
+        losses, seconds, values, state = torch.load(checkpoint, map_location="cpu")
     except (OSError, RuntimeError, EOFError, pickle.UnpicklingError):
         log.warning("%s is damaged, so the training starts again.", checkpoint)
-        return []
+        return Progress([])
     for parameter, value in zip(parameters, values, strict=True):
         parameter.data.copy_(value)
     optimizer.load_state_dict(state)
     log.info("Resuming the training from its checkpoint.")
-    return losses
+    return Progress(losses, seconds)

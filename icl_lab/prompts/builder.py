@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
@@ -60,6 +61,7 @@ class PromptBuilder:
         self.template = pool.task.template
         self.frame = (chat_frame if cell.chat else plain_frame)(pool.encoder, self.template.cue)
         self._shares_demos = cell.sampling in ("fixed", "balanced")
+        self._answers_are_text = pool.task.answers_are_text
         self._arm = "" if cell.paired else self.cipher.name
         self._key = groups.key(cell.shuffle, stream(cell.seed, "key"))
         if cell.shuffle > 0 and len(self._key.members) == 0:
@@ -130,6 +132,11 @@ class PromptBuilder:
         draft = self._draft(query)
         return self._write(draft, Cipher(), self._n_dropped(draft), mark_covered=True)
 
+    @property
+    def real_rate(self) -> float:
+        """The share of the eligible symbols that a key covers. Small bands round it far from `shuffle`."""
+        return len(self._key.members) / max(1, self.groups.n_eligible)
+
     def coverage(self, examples: Sequence[Example]) -> float:
         """The share of these examples' input tokens that `shuffle=1` would cipher."""
         rng = stream(self.cell.seed, "coverage")
@@ -148,7 +155,7 @@ class PromptBuilder:
         n_classes = len(query.choices)
         shown = self.labels.shown(self.pool.labels[demos], n_classes, self._demo_stream("labels", query))
         words = self.labels.words(n_classes, stream(cell.seed, "label words", query.id))
-        if words and self.pool.task.answers_are_text:
+        if words and self._answers_are_text:
             raise UserError(
                 f"labels={self.labels.name} would replace answers that are the item's own text. "
                 "Set dataset.template=minimal."
@@ -241,4 +248,12 @@ class PromptBuilder:
         choice_ids = tuple(tuple(self.pool.encoder.answer(choice).ids.tolist()) for choice in choices)
         if len(set(choice_ids)) < len(set(choices)):
             raise UserError(f"The tokenizer cannot tell the choices {choices} apart. Use other label words.")
+        if not self._answers_are_text and _one_starts_another(choice_ids):
+            # "1" is never less likely than "1" followed by "0", so each label is scored with what ends it.
+            end = int(self.pool.passage(0).tokens.ids[0])
+            choice_ids = tuple((*ids, end) for ids in choice_ids)
         return Request(prompt.ids, choice_ids)
+
+
+def _one_starts_another(choices: Sequence[tuple[int, ...]]) -> bool:
+    return any(after[: len(ids)] == ids for ids, after in pairwise(sorted(choices)))

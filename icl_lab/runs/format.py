@@ -12,6 +12,7 @@ FORMAT_VERSION = 1
 RESULTS = "results.parquet"
 PROVENANCE = "provenance.json"
 CONFIG = "config.yaml"
+REDO = "redo.json"  # present from force=true until the new results have replaced the old
 
 # Everything that changes a run's numbers, under flat dotted keys. The run's hash is taken over these.
 Settings = dict[str, str | int | float | bool | None]

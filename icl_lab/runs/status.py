@@ -1,5 +1,7 @@
 """Where each cell stands, from its folder and from whether its process or SLURM job still exists."""
 
+import socket
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from icl_lab.runs import queue
+from icl_lab.runs.format import REDO
 from icl_lab.runs.state import State, read_failure
 from icl_lab.runs.store import RunStore
 
@@ -59,12 +62,18 @@ def _status(
 
     progress = f"{len(store.parts(state.digest).item_ids(quiet=True))}/{state.items} items"
     as_recorded: Stage = "running" if state.started else "waiting"
-    resume = f"{progress} are saved; repeat the command to go on."
+    how = " without force=true" if (folder / REDO).exists() else ""
+    resume = f"{progress} are saved; repeat the command{how} to go on."
     if (job := state.slurm_job) is None:
         if process_is_gone:
             cause = "Its process was stopped." if state.started else "The launcher stopped before its turn."
             return Status(folder, "failed", f"{cause} {resume}", state.log if state.started else None)
-        return Status(folder, as_recorded, f"{progress}, process {state.pid} on {state.host}")
+        detail = f"{progress}, process {state.pid} on {state.host}"
+        if state.host != socket.gethostname():
+            detail += (
+                f" (last heard of {_minutes_idle(folder):.0f} min ago; only that host can tell if it lives)"
+            )
+        return Status(folder, as_recorded, detail)
     if queued is None:
         return Status(folder, as_recorded, f"{progress}, job {job} (squeue gave no answer)", in_queue=True)
     if job in queued:
@@ -72,3 +81,8 @@ def _status(
         return Status(folder, stage, f"{progress}, job {job}", in_queue=True)
     cause = " ".join(filter(None, [f"SLURM job {job} ended early.", endings.get(job), resume]))
     return Status(folder, "failed", cause, state.log)
+
+
+def _minutes_idle(folder: Path) -> float:
+    """Saving a file touches the folder that holds it."""
+    return (time.time() - max(path.stat().st_mtime for path in (folder, *folder.glob("parts/*")))) / 60

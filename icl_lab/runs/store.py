@@ -22,11 +22,10 @@ import yaml
 
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint, read_json, write_atomic, write_json
-from icl_lab.runs.format import CONFIG, FORMAT_VERSION, PROVENANCE, RESULTS
+from icl_lab.runs.format import CONFIG, FORMAT_VERSION, PROVENANCE, REDO, RESULTS
 
 log = logging.getLogger(__name__)
 
-REDO = "redo.json"  # present from force=true until the new results have replaced the old
 UNREADABLE = (OSError, pa.ArrowException)
 
 
@@ -46,7 +45,7 @@ class RunStore:
         return read_json(self.folder / PROVENANCE) is None
 
     def start_over(self) -> None:
-        """Disown all saved work. Old results stay readable until the new ones are whole."""
+        """Disown all saved work. Old results stay on disk until the new ones are whole."""
         write_json(self.folder / REDO, uuid.uuid4().hex)
 
     def parts(self, digest: str) -> "Parts":

@@ -23,6 +23,11 @@ class InMemory(Resources):
                 "Give a causal language model of transformers, as AutoModelForCausalLM loads it. "
                 "For a peft model, pass model.merge_and_unload()."
             )
+        if _has_foreign_hooks(model):
+            raise UserError(
+                "The model has forward hooks, which its weights do not show, so its runs could pass for "
+                "those of the plain model. Remove them, or write the change as a method."
+            )
         self._loaded = model
         self._checkpoint = Checkpoint(
             model.name_or_path or "in-memory", Path(), _revision(model, tokenizer), False
@@ -42,6 +47,12 @@ class InMemory(Resources):
 
     def model(self, cell: Cell, device: str) -> Any:
         return self._loaded
+
+
+def _has_foreign_hooks(model: PreTrainedModel) -> bool:
+    """transformers leaves some of its own, which only record."""
+    hooks = (h for m in model.modules() for h in (*m._forward_hooks.values(), *m._forward_pre_hooks.values()))
+    return any(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks)
 
 
 def _revision(model: PreTrainedModel, tokenizer: Any) -> str:

@@ -22,7 +22,7 @@ from transformers import GPT2Config
 from icl_lab.config import Cell, NonNegative, Positive, Share
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint, locked, write_atomic
-from icl_lab.methods.training import load_progress, save_progress, seeded
+from icl_lab.methods.training import Progress, load_progress, save_progress, seeded
 from icl_lab.progress import progress_bar
 from icl_lab.runs.format import Settings
 from icl_lab.seeds import stream
@@ -143,8 +143,9 @@ class Training:
         model = self._fresh().to(device)
         adam = torch.optim.Adam(model.parameters(), study.lr, fused=True)
         parameters: list[Tensor] = list(model.parameters())
-        losses = load_progress(checkpoint, parameters, adam)
-        model, optimizer = accelerator.prepare(model, adam, device_placement=[False, False])
+        losses = load_progress(checkpoint, parameters, adam).losses
+        # The model stays bare: under a launcher, `prepare` would wrap it for ranks that it does not have.
+        optimizer = accelerator.prepare_optimizer(adam, device_placement=False)
         saved_at = time.monotonic()
         with progress_bar(study.steps, len(losses), "step", "Training") as bar, torch.enable_grad():
             for step in range(len(losses), study.steps):
@@ -161,7 +162,7 @@ class Training:
                     weights = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
                     write_atomic(self._weights(step + 1), safetensors.torch.save(weights))
                 if time.monotonic() - saved_at >= self._cell.save_seconds:
-                    save_progress(checkpoint, losses, parameters, adam)
+                    save_progress(checkpoint, Progress(losses), parameters, adam)
                     saved_at = time.monotonic()
                 bar.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)
                 bar.update()

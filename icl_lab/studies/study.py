@@ -1,17 +1,15 @@
 """What a study must offer, and the settings that all studies of a pre-trained model share."""
 
 import hashlib
-import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from icl_lab.config import STRICT, Cell, component_settings
 from icl_lab.errors import UserError
-from icl_lab.files import file_fingerprint, fingerprint
+from icl_lab.files import fingerprint
 from icl_lab.prompts.ciphers import BUILT_IN, Cipher
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Work
@@ -59,18 +57,13 @@ def common_settings(cell: Cell, shared: Resources) -> Settings:
 
 
 def _arm_settings(cipher: Cipher) -> Settings:
-    """A user's cipher is also known by its code, so that editing it cannot leave stale results in use."""
     if not isinstance(cipher, Cipher):
         raise UserError("cipher._target_ must name a subclass of icl_lab.prompts.ciphers.Cipher.")
-    settings = component_settings("cipher", cipher, prefix="cipher.arm")
-    if cipher in BUILT_IN:
-        return settings
-    if cipher.name in (own.name for own in BUILT_IN):
+    if cipher not in BUILT_IN and cipher.name in (own.name for own in BUILT_IN):
         raise UserError(
-            f"{type(cipher).__name__} would pass for cipher={cipher.name}. Give the class its own `name`."
+            f"{type(cipher).__name__} would pass for cipher={cipher.name}. Give it its own `name`."
         )
-    source = getattr(sys.modules[type(cipher).__module__], "__file__", None)  # none in a notebook
-    return settings | ({"cipher.arm.code": file_fingerprint(Path(source))[:8]} if source else {})
+    return component_settings("cipher", cipher, prefix="cipher.arm")
 
 
 def generated_items(cell: Cell) -> int:

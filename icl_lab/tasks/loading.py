@@ -30,6 +30,8 @@ def load_task(config: DatasetConfig, data_dir: Path | None) -> Task:
             f"{config.name} has {len(config.label_values)} label_values but {len(template.choices)} "
             "choices. Give one choice for each value, in the same order."
         )
+    if len(set(template.choices)) < len(template.choices):
+        raise UserError(f"The template of {config.name} has a choice twice. Give each class its own.")
     table, pool_rows = _usable_rows(config, config.train_split, data_dir)
     if config.holdout is None:
         test, test_print = _examples(

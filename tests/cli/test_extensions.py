@@ -48,3 +48,9 @@ def test_a_users_cipher_is_a_baseline_and_editing_it_a_new_one(lab, own):
 def test_a_cipher_cannot_pass_for_a_built_in_one(lab, own):
     with pytest.raises(UserError, match="would pass for cipher=none"):
         lab.run(*own(CIPHER.replace('name = "shifted"', "")))
+
+
+def test_nor_can_a_label_map(lab, own):
+    own("from icl_lab.prompts.labels import LabelMap\nclass Mine(LabelMap): pass")
+    with pytest.raises(UserError, match="would pass for labels=gold"):
+        lab.run("labels._target_=mine.Mine")

@@ -83,6 +83,8 @@ def test_a_site_file_makes_slurm_the_default():
         ("shots=5 sampling=balanced", "Use shots=4 or shots=6"),
         ("shuffle=0.001", "ciphers nothing"),
         ("labels=flipped labels.rate=2", "labels.rate=2 is not allowed"),
+        ("labels=gold,flipped labels.rate=0.5", "not a key of every labels in this sweep"),
+        ("dataset.templates.minimal.choices=[good,good]", "a choice twice"),
         ("labels=flipped dataset=hellaswag", "needs two classes"),
         ("labels=abstract dataset=hellaswag dataset.template=continuation", "dataset.template=minimal"),
         ("dataset.template=continuation", "demo has no template 'continuation'"),

@@ -124,6 +124,7 @@ def test_an_interrupted_calibration_resumes_exactly(tmp_path, monkeypatch):
     with pytest.raises(SystemExit):
         method().fit(model, LESSONS, fitting)
     resumed = method().fit(model, LESSONS, fitting)
+    assert resumed.notes["seconds"] > whole.notes["seconds"] == 0  # those of earlier attempts
     assert len(calls) == 8 + 6 and resumed.notes["losses"] == whole.notes["losses"]
     assert torch.equal(resumed.tensors["coefficients"], whole.tensors["coefficients"])
 
@@ -145,6 +146,10 @@ def test_the_python_api_on_a_real_model(tmp_path):
     assert (context.logprobs(prompts, labels) > plain.logprobs(prompts, labels) + 3).all()
     assert set(context.classify(prompts, ["good", *labels])) <= set(labels)
     assert plain.classify(prompts, ["good", *labels]) == ["good", "good"]
+
+    for bad in (("one text", labels), (["word " * 2000], labels), (prompts, [0, 1])):
+        with pytest.raises(UserError):
+            context.classify(*bad)
 
     context.save(tmp_path / "context.safetensors")
     loaded = ImplicitContext.load(tmp_path / "context.safetensors", model, tokenizer)

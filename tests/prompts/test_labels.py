@@ -57,3 +57,14 @@ def test_labels_leave_demonstrations_and_cipher_alone(lab):
     assert (
         inputs("gold") == inputs("random") == inputs("abstract") == inputs("flipped") == inputs("unrelated")
     )
+
+
+def test_a_label_that_begins_another_is_scored_with_its_end(any_lab):
+    (prompt,) = any_lab.prompts(
+        "dataset.templates.minimal.choices=[good,good enough]", "limit=1", "cipher=none"
+    )
+    short, long = prompt.request.choices
+    assert long[: len(short)] != short
+    for end, label in zip(prompt.demo_ends, prompt.demo_labels, strict=True):
+        choice = prompt.request.choices[label]
+        assert tuple(prompt.request.prompt[end + 1 - len(choice) : end + 1]) == choice

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 import torch
 
+from icl_lab.analysis.tables import write_tables
 from icl_lab.errors import UserError
 from icl_lab.files import locked
 from icl_lab.methods.in_context import InContext
@@ -160,3 +161,16 @@ def test_running_out_of_gpu_memory_halves_the_batch(lab, unbroken, monkeypatch, 
     else:
         for row, expected in zip(lab.rows(), *unbroken.values(), strict=True):
             assert row == expected | {"logprobs": pytest.approx(expected["logprobs"], abs=1e-3)}
+
+
+def test_tables_leave_out_a_flipped_bit_and_results_that_are_being_redone(lab, trouble):
+    lab.run("seed=0,1,2", "cipher=none")
+    damaged = lab.folders()[1] / "results.parquet"
+    columns = pa.parquet.read_metadata(damaged).row_group(0).to_dict()["columns"]
+    scores = next(column for column in columns if column["path_in_schema"].startswith("logprobs"))
+    content = bytearray(damaged.read_bytes())
+    content[scores["data_page_offset"] - 9] ^= 1  # the last values of the page before it
+    damaged.write_bytes(content)
+    interrupt(lab, trouble, "cipher=none", "force=true")
+    printed = " ".join(write_tables(lab.out).split())
+    assert "checksum" in printed and "force=true has not yet replaced" in printed

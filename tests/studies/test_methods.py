@@ -107,6 +107,7 @@ def test_demonstrations_per_class():
     assert drawn("dataset=trec", "shots_per_class=2") == (12, "balanced")
     assert drawn("dataset=trec", "method=i2cl") == (30, "balanced")
     assert drawn("dataset=dbpedia", "method=lora") == (14, "balanced")
+    assert drawn("method=zero_shot", "shots=8")[0] == 0
     assert drawn("method=icv", "shots=3", "sampling=fixed") == (3, "fixed")
 
 

@@ -128,6 +128,7 @@ def test_an_encoding_is_given_not_guessed(load):
     ("labels", "overrides", "choices", "classes"),
     [
         ("1|0|1.0|0.00e+00", "", ("0", "1"), [1, 0, 1, 0]),
+        ("+1|1.50|1|1.5|1|1.5", "", ("1", "1.5"), [0, 1] * 3),
         ("10|9|10|9", "", ("9", "10"), [1, 0, 1, 0]),
         ("007|7|007|7", "", ("007", "7"), [0, 1, 0, 1]),
         ("NA|None|NA|None", "", ("NA", "None"), [0, 1, 0, 1]),
@@ -163,6 +164,21 @@ def test_a_template_of_ones_own(load):
     )
     first = everything(task)[0]
     assert (first.text, first.spans, task.template.cue) == ("Hi\nReview: NA", ((0, 2), (11, 13)), "\nMood:")
+
+
+def test_a_column_may_be_called_options(load):
+    content = delimited([["a or b", *row] for row in ROWS], ["options", *HEADER])
+    assert everything(load(content, "dataset.input='{text}: {options}'"))[0].text == "NA: a or b"
+
+
+def test_pool_and_test_in_two_sheets_of_one_workbook(load, tmp_path):
+    book = workbook(train=[HEADER, *ROWS], test=[HEADER, ["new", "positive"]])
+    both = (f"dataset.test='{tmp_path}/a.xlsx'", "dataset.sheet=train")
+    assert [e.text for e in load(book, *both, "dataset.test_sheet=test", name="a.xlsx").test] == [
+        "Input: new"
+    ]
+    with pytest.raises(UserError, match="both pool and test"):
+        load(book, *both, name="a.xlsx")
 
 
 OPTIONS = ["red", "green", "blue"]
@@ -207,6 +223,9 @@ def test_options_from_a_list_and_as_continuations(load):
         (delimited(header=["text", "label", "Label"]), {}, "two columns called 'label'"),
         (delimited() + "good, but long,positive\n", {}, "line 11 has more fields"),
         (delimited() + '"never closed,positive\nnext,negative\n', {}, "line 11: a quote is not closed"),
+        ("label,text,notes\na,Not bad, really,\nb,x,\n", {}, "line 2 has more fields"),
+        ('"text"\t"label"\n"a \\"b\\" c"\t"x"\n', {"name": "r.tsv"}, "line 2: a quote"),
+        (json.dumps({"train": records(), "test": records()}), {"name": "a.json"}, "several lists"),
         (delimited().encode("utf-16-le"), {}, "not utf-8 text"),
         (delimited([["x" * 20_001, "a"]]), {}, "line 2: 'text' has 20,001 characters; the limit is 20,000"),
         (delimited([["x", n] for n in range(500)]), {}, "line 102: 'label' may hold at most 100 classes"),
@@ -244,6 +263,9 @@ def test_a_bad_file_is_refused_with_its_place_and_the_fix(load, content, options
     ("content", "overrides", "message"),
     [
         (questions([1, 2]), CHOICES, "from 0 or from 1"),
+        (questions(["A"]), CHOICES, "option .1. in every row"),
+        ("text,x,y,z,label\nq,2,3,1,2\nr,3,3,1,3\n", CHOICES, "two ways"),
+        (delimited(), "dataset.skip_labels=[unsur]", "No row has the label 'unsur'"),
         (questions([0, 2, 7]), CHOICES, "line 4: the label '7' does not name one option"),
         (delimited(), "dataset.label_names=[bad,good]", "label_names={negative:name,positive:name}"),
         (delimited(), "dataset.label_values=[positive,neutral]", "line 3: the label 'negative' is not in"),

@@ -24,6 +24,9 @@ def analyse(runs: list[StoredRun]) -> Analysis:
     }
     printed: list[Table | str] = [*tables, errors.READING]
     if distances := diversity.distance_rows(cells):
+        if all(row["tasks"] for row in distances) and any(row["dataset"] == "linear" for row in rows):
+            why = "the run without a pool has no noise. For unlimited tasks, add study.function=noisy_linear."
+            missing.append(Missing("task diversity", why))
         crossovers = diversity.crossover_rows(distances)
         tables = diversity.distance_tables(distances, crossovers)
         sheets["diversity"] = Sheet(distances, tables, [diversity.READING])

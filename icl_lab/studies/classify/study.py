@@ -168,14 +168,11 @@ class Classification:
         try:
             fitted = Fitted.load(folder / FITTED)
         except UserError:
-            started, fitting = (
-                time.monotonic(),
-                Fitting(self._cell.seed, folder / "training.pt", self._cell.save_seconds),
-            )
+            started = time.monotonic()
+            fitting = Fitting(self._cell.seed, folder / "training.pt", self._cell.save_seconds)
             fitted = self._method.fit(model, self._lessons, fitting)
-            fitted.notes.update(
-                seconds=time.monotonic() - started, model=self._columns["model"], revision=self._revision
-            )
+            seconds = fitted.notes.get("seconds", 0) + time.monotonic() - started  # of every attempt
+            fitted.notes.update(seconds=seconds, model=self._columns["model"], revision=self._revision)
             fitted.save(folder / FITTED)
         for warning in fitted.notes.pop("warnings", []):
             log.warning("Warning: %s", warning)
@@ -222,6 +219,11 @@ class Classification:
             warnings.append(f"{len(cut)} prompts lost up to {max(cut)} demonstrations to fit the context.")
         if self._cell.shuffle == 0 or self._columns["cipher"] == "none":
             return warnings
+        if abs(builder.real_rate - self._cell.shuffle) > 0.05:
+            warnings.append(
+                f"shuffle={self._cell.shuffle:g} ciphers {builder.real_rate:.0%} of the eligible "
+                f"{self._cell.cipher.unit}s, since the bands are small. Lower cipher.bands."
+            )
         roles = np.concatenate([prompt.roles for prompt in self._prompts])
         share = np.count_nonzero(roles == CIPHERED) / max(1, np.count_nonzero(roles != TEMPLATE))
         if self._cell.cipher.words == "all" and (covered := builder.coverage(items[:200])) < MIN_COVERAGE:

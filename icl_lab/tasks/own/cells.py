@@ -13,6 +13,7 @@ MAX_CHARACTERS = 20_000
 
 _BREAKS = re.compile(r"\r\n?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_NUMBER = re.compile(r"[+-]?[0-9]+(\.[0-9]+)?")
 _WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(\.0+([eE][+-]?0+)?|,00?)")
 
 
@@ -45,4 +46,8 @@ def as_label(text: str) -> str:
 
 
 def label_key(text: str) -> str:
-    return as_label(unicodedata.normalize("NFC", text)).casefold()
+    """Equal for the spellings of one label, `+1.50` and `1.5` among them."""
+    label = as_label(unicodedata.normalize("NFC", text))
+    if _NUMBER.fullmatch(label):
+        return (label.rstrip("0") if "." in label else label).removeprefix("+")
+    return label.casefold()

@@ -12,6 +12,7 @@ from icl_lab.tasks.own.cells import label_key
 
 MAX_CLASSES = 100
 MAX_LABEL_CHARACTERS = 100
+NO_OPTION, TWO_OPTIONS = -1, -2
 
 
 class Row(NamedTuple):
@@ -134,17 +135,21 @@ def multiple_choice(config: FileDataset, rows: Sequence[Row]) -> Classes:
     keys_by_row = [[list(map(label_key, coding))] * len(rows) for coding in codings]
     keys_by_row.append([list(map(label_key, row.options)) for row in rows])
     said = [label_key(row.label) for row in rows]
-    readings = [
-        tuple(keys.index(key) if keys.count(key) == 1 else -1 for keys, key in zip(by_row, said, strict=True))
-        for by_row in keys_by_row
-    ]
-    fitting = {reading for reading in readings if -1 not in reading}
+    readings = [tuple(map(_option, by_row, said)) for by_row in keys_by_row]
+    fitting = {reading for reading in readings if NO_OPTION not in reading}
     fix = f"Set dataset.label_values to the options' labels in order, such as {list(range(count))}."
     if len(fitting) > 1:
         raise UserError(
             f"{config.train}: '{config.label_column}' can be read in two ways, as from 0 or from 1. {fix}"
         )
-    if not fitting:
-        row = rows[min(readings, key=lambda reading: reading.count(-1)).index(-1)]
-        raise UserError(f"{row.where}: the label '{row.label[:40]}' does not name one option. Mend it. {fix}")
-    return Classes(names, list(fitting.pop()))
+    best = min(readings, key=lambda reading: reading.count(NO_OPTION))
+    for row, option in zip(rows, best, strict=True):
+        if option < 0:
+            raise UserError(
+                f"{row.where}: the label '{row.label[:40]}' does not name one option. Mend it. {fix}"
+            )
+    return Classes(names, list(best))
+
+
+def _option(keys: list[str], key: str) -> int:
+    return NO_OPTION if key not in keys else TWO_OPTIONS if keys.count(key) > 1 else keys.index(key)

@@ -7,6 +7,7 @@ import re
 import unicodedata
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -60,7 +61,7 @@ def read_records(path: Path, columns: Sequence[str], encoding: str, sheet: str |
             raise UserError(
                 f"Cannot tell the format of {path}. Save it as .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
             )
-    except (OSError, pa.ArrowException, zipfile.BadZipFile) as error:
+    except (OSError, pa.ArrowException, zipfile.BadZipFile, zlib.error, SyntaxError) as error:
         raise UserError(f"Cannot read {path} as {suffix[1:]}: {first_line(error)}. Save it again.") from error
 
 
@@ -127,13 +128,20 @@ def _under_header(path: Path, lines: Iterator[Line], columns: Sequence[str], spl
     header = next(cells for _, cells in lines if _has_columns(cells, columns))
     places = _places(path, header, columns)
     named = max(at for at, cell in enumerate(header) if not _is_blank(cell)) + 1
+    overlong, exact = (
+        None,
+        False,
+    )  # a delimiter at the end of every row is harmless; at the end of one, a slip
     for where, cells in lines:
         if all(map(_is_blank, cells)):
             continue
-        if split and not all(map(_is_blank, cells[named:])):
+        if len(cells) > len(header) and named - 1 not in places.values():
+            overlong = overlong or where
+        exact = exact or len(cells) == len(header)
+        if split and ((overlong and exact) or not all(map(_is_blank, cells[named:]))):
             raise UserError(
-                f"{where} has more fields than the header's {named}. Put a text that holds the delimiter in "
-                "double quotes, or name every column."
+                f"{overlong if overlong and exact else where} has more fields than the header's {named}. "
+                "Put a text that holds the delimiter in double quotes, or name every column."
             )
         values = {column: cells[at] if at < len(cells) else None for column, at in places.items()}
         if any(column_key(value) != column_key(column) for column, value in values.items()):
@@ -155,6 +163,7 @@ def _delimited(path: Path, text: str, columns: Sequence[str]) -> Iterator[Record
             path, [cells for lines in zip(*heads.values(), strict=True) for cells in lines], columns
         )
     start, delimiter = min(found)
+    csv.field_size_limit(MAX_BYTES)  # a column that is not used may be long
 
     def lines(quoting: Any) -> Iterator[Line]:
         below = islice(io.StringIO(text), start, None)
@@ -166,11 +175,11 @@ def _delimited(path: Path, text: str, columns: Sequence[str]) -> Iterator[Record
                 line = start + reader.line_num + 1
         except csv.Error as error:
             raise UserError(
-                f"{path}, line {line}: a quote is not closed, or a text is far too long ({error}). "
+                f"{path}, line {line}: a quote is not closed, or stands inside a text ({error}). "
                 'Put a text that holds quotes in double quotes, and double those inside it: "say ""hi""".'
             ) from error
 
-    quoted = delimiter != "\t" or _quotes_texts(lines(csv.QUOTE_MINIMAL))
+    quoted = delimiter != "\t" or '"' in top[start] or _quotes_texts(lines(csv.QUOTE_MINIMAL))
     return _under_header(path, lines(csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE), columns, split=True)
 
 
@@ -200,7 +209,7 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 def _json(path: Path, text: str, columns: Sequence[str]) -> Iterator[Record]:
     for line, value in _json_values(path, text):
-        rows = _json_rows(value, columns)
+        rows = _json_rows(path, value, columns)
         for number, row in enumerate(rows, 1):
             where = f"{path}, line {line}" if row is value else f"{path}, record {number}"
             if not isinstance(row, dict):
@@ -209,14 +218,16 @@ def _json(path: Path, text: str, columns: Sequence[str]) -> Iterator[Record]:
             yield Record(where, {name: cells[at] for name, at in _places(where, list(row), columns).items()})
 
 
-def _json_rows(value: Any, columns: Sequence[str]) -> list[Any]:
+def _json_rows(path: Path, value: Any, columns: Sequence[str]) -> list[Any]:
     """The records in a list, under one key, or spread over columns as pandas writes them."""
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
     parts = list(value.values())
     if not _has_columns(value, columns):
         lists = [part for part in parts if isinstance(part, list) and part and isinstance(part[0], dict)]
-        return lists[0] if len(lists) == 1 else [value]
+        if len(lists) > 1:
+            raise UserError(f"{path} holds several lists of records. Save each in a file of its own.")
+        return lists[0] if lists else [value]
     if all(isinstance(part, dict) for part in parts):
         keys = dict.fromkeys(key for part in parts for key in part)
         return [{name: part.get(key) for name, part in value.items()} for key in keys]
@@ -258,7 +269,7 @@ def _workbook(path: Path, columns: Sequence[str], sheet: str | None) -> Iterator
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles that it does not know
         try:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        except (KeyError, ValueError, SyntaxError) as error:
+        except (KeyError, ValueError) as error:
             raise UserError(f"Cannot read {path} as xlsx: {first_line(error)}. Save it again.") from error
         names = [page.title for page in book.worksheets]
         if sheet is not None and sheet not in names:

@@ -20,10 +20,22 @@ MAX_ROWS = 1_000_000
 def load_own_task(config: FileDataset) -> Task:
     wording, cue = _wording(config)
     columns = {name: config.text_column if name == TEXT else name for name in _fields(config, wording)}
-    train = _rows(config, config.train, columns)
-    test = _rows(config, config.test, columns) if config.test else {}
+    if config.sheet and config.test == config.train and config.test_sheet in (None, config.sheet):
+        raise UserError(f"The sheet '{config.sheet}' would be both pool and test. Set dataset.test_sheet.")
+    skipped: set[str] = set()
+    train = _rows(config, config.train, config.sheet, columns, skipped)
+    test = (
+        _rows(config, config.test, config.test_sheet or config.sheet, columns, skipped) if config.test else {}
+    )
+    for label in set(map(label_key, config.skip_labels)) - skipped:
+        raise UserError(f"No row has the label '{label}'. Check dataset.skip_labels.")
     if config.choice_columns:
         classes = multiple_choice(config, [*train.values(), *test.values()])
+        if len(set(classes.labels)) == 1 and config.template != "continuation":
+            raise UserError(
+                f"{config.train}: the answer is option {classes.names[classes.labels[0]]} in every row, "
+                "a single class. Shuffle the options, or set dataset.template=continuation."
+            )
     else:
         classes = classification(config, list(train.values()), list(test.values()))
 
@@ -32,9 +44,11 @@ def load_own_task(config: FileDataset) -> Task:
 
     def example(number: int, row: Row) -> Example:
         choices = row.options if config.template == "continuation" else classes.names
-        return Example(number, *form.fill(row.fields | {OPTIONS: row.options}), choices, next(labels))
+        return Example(number, *form.fill({OPTIONS: row.options} | row.fields), choices, next(labels))
 
     pool, held = ([example(*pair) for pair in rows.items()] for rows in (train, test))
+    if config.test_sheet and not config.test:
+        raise UserError("dataset.test_sheet needs dataset.test. Give it the workbook's path too.")
     if not config.test:
         pool, held = _split(config, pool)
     if config.holdout:
@@ -74,7 +88,7 @@ def _fields(config: FileDataset, wording: str) -> list[str]:
         fields = {field for _, field in Form(wording).parts if field is not None}
     except ValueError as error:
         raise UserError(f"dataset.input is malformed: {error}. Write {{text}} or {{column}}.") from error
-    if not fields - {OPTIONS} or any(
+    if not (fields - {OPTIONS} if config.choice_columns else fields) or any(
         not field or field.isdigit() or set(field) & set(".[") for field in fields
     ):
         raise UserError("dataset.input needs {text}, or the plain names of columns in braces.")
@@ -99,16 +113,20 @@ def _template(config: FileDataset, wording: str, cue: str, names: tuple[str, ...
     return Template(wording.replace(f"{{{OPTIONS}}}", listed), cue, choices)
 
 
-def _rows(config: FileDataset, path: Path, columns: dict[str, str]) -> dict[int, Row]:
-    """By number among the file's data rows."""
-    option_columns, skipped = config.choice_columns or (), set(map(label_key, config.skip_labels))
+def _rows(
+    config: FileDataset, path: Path, sheet: str | None, columns: dict[str, str], skipped: set[str]
+) -> dict[int, Row]:
+    """By number among the file's data rows. The labels that it leaves out are added to `skipped`."""
+    option_columns, to_skip = config.choice_columns or (), set(map(label_key, config.skip_labels))
     wanted = [*columns.values(), config.label_column, *option_columns]
     rows, labels = {}, set[str]()
-    for number, (where, values) in enumerate(read_records(path, wanted, config.encoding, config.sheet)):
+    for number, (where, values) in enumerate(read_records(path, wanted, config.encoding, sheet)):
         if number == MAX_ROWS:
             raise UserError(f"{path} has more than {MAX_ROWS:,} rows. Use a sample of it.")
         label = as_label(as_text(values[config.label_column], where, config.label_column))
-        if label_key(label) not in skipped:
+        if label_key(label) in to_skip:
+            skipped.add(label_key(label))
+        else:
             fields = {name: as_text(values[column], where, column) for name, column in columns.items()}
             rows[number] = Row(where, fields, tuple(_options(values, where, option_columns)), label)
             labels.add(label_key(label))
