@@ -13,7 +13,7 @@ from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 from icl_lab.prompts import sampling
 from icl_lab.prompts.ciphers import BUILT_IN, Cipher
-from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, Tokens
+from icl_lab.prompts.encoding import Tokens, ciphered_share
 from icl_lab.prompts.frame import chat_frame, plain_frame
 from icl_lab.prompts.keys import Groups, Key
 from icl_lab.prompts.labels import LabelMap
@@ -144,8 +144,7 @@ class PromptBuilder:
             self.pool.read(example, self.template.separator, self.template.cue) for example in examples
         ]
         marked = self._ciphered(passages, self.groups.key(1, rng), Cipher().demonstration, rng, True)
-        roles = Tokens.join(marked).roles
-        return np.count_nonzero(roles == CIPHERED) / max(1, np.count_nonzero(roles != TEMPLATE))
+        return ciphered_share(Tokens.join(marked).roles)
 
     def _draft(self, query: Example) -> _Draft:
         cell, key = self.cell, self._key

@@ -140,6 +140,11 @@ class Encoder:
         return Tokens(np.array(ids[skip:], np.int32), roles[skip:])
 
 
+def ciphered_share(roles: np.ndarray) -> float:
+    """Of the input tokens."""
+    return float(np.sum(roles == CIPHERED) / (np.sum(roles != TEMPLATE) or 1))
+
+
 def _anchor(text: Text) -> str:
     if text.opens:
         return ""

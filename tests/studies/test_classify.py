@@ -135,5 +135,5 @@ def test_new_weights_in_the_same_folder_are_a_new_run(lab, tmp_path):
 
 def test_a_rate_that_small_bands_cannot_give_is_warned_of(lab, tmp_path, caplog):
     (tmp_path / "words.txt").write_text("the\nand\nwas\nwith\n")
-    lab.run(f"cipher.words={tmp_path}/words.txt", "cipher.bands=1", "shuffle=0.5", "limit=2")
+    lab.run(f"cipher.words={tmp_path}/words.txt", "cipher.bands=1", "shuffle=0.4", "limit=2")
     assert "since the bands are small" in caplog.text

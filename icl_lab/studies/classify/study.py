@@ -18,7 +18,7 @@ from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.method import FITTED, Fitted, Fitting, Method
 from icl_lab.prompts.builder import Prompt, PromptBuilder
-from icl_lab.prompts.encoding import CIPHERED, TEMPLATE
+from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, ciphered_share
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Row
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
@@ -143,7 +143,9 @@ class Classification:
         self.item_ids = [item.id for item in items]
         taught = [*self._lessons.demonstrations, *self._lessons.held_out] if self._lessons else []
         requests = [prompt.request for prompt in self._prompts] + [lesson.request for lesson in taught]
-        self.digest = digest_of(ids for request in requests for ids in (request.prompt, *request.choices))
+        self.digest = digest_of(
+            ids for request in requests for ids in (request.prompt, *map(np.array, request.choices))
+        )
         self.notes: dict[str, Any] = {
             "parameters": shared.checkpoint(cell).parameters if cell.model.has_weights else None,
             "warnings": self._warnings(builder, items),
@@ -224,8 +226,7 @@ class Classification:
                 f"shuffle={self._cell.shuffle:g} ciphers {builder.real_rate:.0%} of the eligible "
                 f"{self._cell.cipher.unit}s, since the bands are small. Lower cipher.bands."
             )
-        roles = np.concatenate([prompt.roles for prompt in self._prompts])
-        share = np.count_nonzero(roles == CIPHERED) / max(1, np.count_nonzero(roles != TEMPLATE))
+        share = ciphered_share(np.concatenate([prompt.roles for prompt in self._prompts]))
         if self._cell.cipher.words == "all" and (covered := builder.coverage(items[:200])) < MIN_COVERAGE:
             warnings.append(
                 f"Only {share:.0%} of the input tokens were really ciphered: the frequency table covers "
