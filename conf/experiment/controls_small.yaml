@@ -1,7 +1,7 @@
 # @package _global_
 # The controls on two cores.
 shots: 10
-limit: 150
+limit: 120
 cipher:
   key: per_item
 hydra:

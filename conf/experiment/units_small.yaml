@@ -1,7 +1,7 @@
 # @package _global_
 # Ciphers of whole words and of letters on two cores.
 shots: 10
-limit: 60
+limit: 40
 hydra:
   sweeper:
     params:
