@@ -1,0 +1,12 @@
+# @package _global_
+# Every method on SmolLM2-135M: about half an hour on two cores.
+shots_per_class: ${dataset.per_class}
+limit: 60
+hydra:
+  sweeper:
+    params:
+      dataset: sst2,mr,subj,trec
+      dataset.template: natural
+      cipher: none
+      method: zero_shot,icl,quick/i2cl,quick/noise_vector,quick/task_vector,quick/icv,label_anchor,quick/prompt_tuning,quick/lora,quick/ia3
+      seed: 0,1,2
