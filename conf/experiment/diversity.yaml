@@ -10,6 +10,7 @@ study:
   points: 16
   layers: 8
   width: 128
+  heads: 2
   steps: 500000
   batch_size: 256
   lr: 0.001

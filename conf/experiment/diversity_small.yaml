@@ -8,6 +8,9 @@ study:
   noise: 0.1
   dims: 3
   points: 8
+  heads: 2
+  steps: 5000
+  lr: 0.003
   curriculum: 0
   shifts: []
 limit: 512

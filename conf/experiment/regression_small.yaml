@@ -4,7 +4,7 @@ defaults:
   - override /study: regression
 
 study:
-  stride: 2
+  stride: 3
 hydra:
   sweeper:
     params:

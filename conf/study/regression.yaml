@@ -6,19 +6,19 @@ study:
   noise: null  # variance added to y; null is 0.25 for noisy_linear and otherwise 0
   tasks: null  # train on a fixed pool of so many weight vectors, with noise; null always draws new ones
   dims: 4
-  points: 13  # per prompt
+  points: 10  # per prompt
 
   layers: 3
   width: 48
-  heads: 2
-  steps: 5000
+  heads: 4
+  steps: 3500
   batch_size: 64
-  lr: 0.003
+  lr: 0.002
   warmup: 0.05  # share of the steps over which the rate rises
   decay: linear  # linear | none
-  curriculum: 300  # after every so many steps, one more dimension and more_points more points; 0 is off
-  first_dims: 2
-  first_points: 5
+  curriculum: 500  # after every so many steps, one more dimension and more_points more points; 0 is off
+  first_dims: 1
+  first_points: 4
   more_points: 2
 
   # These and limit change the evaluation alone, and reuse the trained model.

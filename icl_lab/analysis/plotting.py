@@ -36,8 +36,11 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is a dollar sign
     "savefig.dpi": 250,
 }
-# Okabe and Ito's colour-blind safe palette; markers repeat the distinction for print in grey.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# Okabe and Ito's colour-blind safe palette, and three more. Markers tell them apart for print in grey.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"),
+    *("#882255", "#999933", "#888888"),
+)
 MARKERS = "os^DvPX<>"
 
 

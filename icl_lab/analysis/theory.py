@@ -48,10 +48,10 @@ def loss_rows(runs: list[StoredRun]) -> list[Row]:
 
 
 def loss_plots(stem: str, rows: list[Row], y_label: str) -> Iterator[Plot]:
-    from icl_lab.analysis.plotting import COLOURS, PAGE_WIDTH, add_legend, chunks, looks, new_figure
+    from icl_lab.analysis.plotting import PAGE_WIDTH, add_legend, chunks, looks, new_figure
 
     models = group_by(rows, lambda row: f"{describe(row)}, seed {row['seed']}")
-    for names in chunks(list(models), len(COLOURS)):
+    for names in chunks(list(models), 7):
         tall = 2.6 + 0.13 * sum(len(name) // 45 for name in names)  # the legend wraps long names
         figure, style = new_figure(PAGE_WIDTH, tall, "Training loss"), looks(names)
         axes = figure.subplots()

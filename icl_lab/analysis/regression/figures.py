@@ -13,8 +13,8 @@ from icl_lab.analysis.study import Plot, Row
 
 BARS = "Bars are 95% intervals over prompts."
 ERROR_AXIS = "Error (predicting zero is 1)"
-ERROR_RANGE = (1e-3, 3.0)
-CUT = "Errors outside the axis, such as those of an exact fit, are cut off."
+ERROR_RANGE = (-0.05, 1.5)
+CUT = "Larger errors are cut off."
 ESTIMATORS = (MODEL, "least_squares", "nearest_neighbours", "averaging", "ridge", "lasso", "tree")
 
 
@@ -24,7 +24,8 @@ def _error_chart(title: str, panels: dict[str, list[Row]], name: str, style: dic
         for heading, own in panels.items()
     ]
     ticks = {row["examples"]: str(row["examples"]) for own in panels.values() for row in own}
-    figure = line_chart(title, {ERROR_AXIS: lines}, "Examples", ticks, style, ERROR_RANGE)
+    figure = line_chart(title, {ERROR_AXIS: lines}, "Examples", ticks, style)
+    figure.axes[0].set_ylim(ERROR_RANGE)
     figure.set_figheight(figure.get_figheight() + 0.5)
     if name == "estimator":
         return Plot("regression", f"Error on new functions. {BARS} {CUT}", figure)
