@@ -231,6 +231,7 @@ class Cell:
     show_item: Count | None
 
     resolved: dict[str, Any] = field(default_factory=dict)  # the YAML it came from, stored with the run
+    swept: str = ""  # the overrides that tell it from the sweep's other cells
     launcher: dict[str, Any] = field(default_factory=dict)  # hydra.launcher, for cluster=slurm
 
     @property

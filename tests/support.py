@@ -30,7 +30,7 @@ def run_generated(out, *overrides):
     tiny = [
         "study.steps=6",
         "study.layers=1",
-        "study.width=16",
+        "study.width=24",
         "study.batch_size=4",
         "limit=4",
         "device=cpu",

@@ -1,7 +1,7 @@
 # @package _global_
 # The controls on two cores.
 shots: 10
-limit: 120
+limit: 80
 cipher:
   key: per_item
 hydra:

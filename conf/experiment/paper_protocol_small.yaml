@@ -4,7 +4,7 @@ retokenize: true
 paired: false
 scoring: generate
 shots: 10
-limit: 60
+limit: 40
 hydra:
   sweeper:
     params:

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -56,7 +56,8 @@ def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> li
             config = loader.load_configuration("config", list(combination), RunMode.RUN)
             OmegaConf.copy_cache(sweep, config)  # one ${now:...} for the whole sweep
             HydraConfig.instance().set_config(config)  # for ${hydra:...}
-            cells.append(_cell(config, class_counts))
+            swept = (word for word, values in zip(combination, axes.values(), strict=True) if len(values) > 1)
+            cells.append(replace(_cell(config, class_counts), swept=" ".join(swept)))
             OmegaConf.copy_cache(config, sweep)
         if not cells:
             raise UserError("This sweep has no cells. Give every swept key at least one value.")

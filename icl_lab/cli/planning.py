@@ -105,7 +105,7 @@ def _fault_list(faults: dict[str, list[Cell]], n_cells: int) -> str:
     lines = [f"{sum(map(len, faults.values()))} of {n_cells} cells cannot run, so none was started."]
     for message, (cell, *others) in list(faults.items())[:MAX_LISTED]:
         more = f" and {len(others)} more" if others else ""
-        lines.append(f"- {cell.model.id}, {cell.dataset.name}, {cell.shots} shots{more}: {message}")
+        lines.append(f"- {cell.swept}{more}: {message}")
     if len(faults) > MAX_LISTED:
         lines.append(f"- and {len(faults) - MAX_LISTED} other faults.")
     return "\n".join(lines)

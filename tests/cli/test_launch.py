@@ -78,7 +78,7 @@ def test_a_site_file_makes_slurm_the_default():
         ("shots=2.5", "shots=2.5 is not allowed"),
         ("limit=0", "limit=0 is not allowed"),
         ("shuffle", "Cannot read 'shuffle'"),
-        ("shots=4,441", "(?s)1 of 2 cells cannot run.*the pool has 440"),
+        ("shots=4,441", "(?s)1 of 2 cells cannot run.*shots=441: .*the pool has 440"),
         ("shots=4,60", "at most 1024"),
         ("shots=5 sampling=balanced", "Use shots=4 or shots=6"),
         ("shuffle=0.001", "ciphers nothing"),

@@ -62,7 +62,7 @@ def test_a_diverging_training_fails_and_stores_nothing(tmp_path, capsys):
     ("overrides", "message"),
     [
         ("study=regression study.function=tree study.tasks=4", "needs study.function=noisy_linear"),
-        ("study=regression study.width=15", "multiple of study.heads"),
+        ("study=regression study.width=17", "multiple of study.heads"),
         ("study=regression limit=null", "Give limit a number"),
         ("study=regression study.shifts=[wieghts]", "should be 'weights'"),
         ("study=regression study.tasks=100000000", "less than or equal"),

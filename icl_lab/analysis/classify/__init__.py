@@ -71,6 +71,6 @@ def analyse(runs: list[StoredRun]) -> Analysis:
 
 
 def sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
-    from icl_lab.analysis.classify.sections import build_sections
+    from icl_lab.analysis.classify.report import build_sections
 
     return build_sections(analysis, runs)
