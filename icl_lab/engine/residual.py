@@ -89,6 +89,6 @@ def cache_size(model: PreTrainedModel) -> int | None:
     """How many keys and values one token leaves in the cache; None for a model with no such cache."""
     with evaluating(model):
         output = model(input_ids=torch.zeros(1, 1, dtype=torch.long, device=model.device), use_cache=True)
-    layers = getattr(output.get("past_key_values"), "layers", [])
+    layers = getattr(output.get("cache"), "layers", [])
     tensors = [getattr(layer, name, None) for layer in layers for name in ("keys", "values")]
     return sum(tensor.numel() for tensor in tensors if isinstance(tensor, Tensor)) or None
