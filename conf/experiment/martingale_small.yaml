@@ -1,11 +1,17 @@
 # @package _global_
-# The martingale checks on two cores.
+# The martingale checks on two cores: two sizes of numbers, and one of words.
 defaults:
   - override /study: martingale
 
+preset:
+  size: small
+  shots:
+    small: {bernoulli: 12, gaussian: 12, words: 12}
+    large: {bernoulli: 24, gaussian: 24, words: 12}
+shots: ${preset.shots.${preset.size}.${study.data}}
 limit: 100
 hydra:
   sweeper:
     params:
       study.data: bernoulli,gaussian,words
-      shots: 12,24
+      preset.size: small,large

@@ -1,5 +1,5 @@
 # @package _global_
-# Every method on SmolLM2-135M: about half an hour on two cores.
+# Every method on SmolLM2-135M: about an hour on one core.
 shots_per_class: ${dataset.per_class}
 limit: 60
 hydra:

@@ -30,7 +30,13 @@ def against_bayes(series: dict[str, list[Row]]) -> Iterator[Plot]:
             grid = part.subplots(1, max(1, len(sizes)), sharey=True, squeeze=False)[0]
             for axes, ((n, m), own) in zip(grid, sizes, strict=False):
                 for at, row in enumerate(own):
-                    axes.plot([at, at], [row["bayes_low"], row["bayes_high"]], color="#c8c8c8", linewidth=6)
+                    axes.plot(
+                        [at, at],
+                        [row["bayes_low"], row["bayes_high"]],
+                        color="#c8c8c8",
+                        linewidth=6,
+                        solid_capstyle="butt",
+                    )
                     axes.plot(
                         at, row["value"], "o" if row["passes"] else "X", color=COLOURS[not row["passes"]]
                     )
