@@ -149,7 +149,7 @@ def line_chart(
             axes.set_title(caption(panel.title, int(12 * width / columns)))
     for axes in grid[-1]:
         axes.set_xticks(labelled, [ticks[x] for x in labelled])
-        axes.set_xlim(min(ticks) - 0.08 * span, max(ticks) + 0.08 * span)
+        axes.set_xlim(min(ticks) - 0.11 * span, max(ticks) + 0.11 * span)
         axes.set_xlabel(x_label)
     add_legend(figure, {name for panels in rows.values() for panel in panels for name in panel.curves}, style)
     return figure
