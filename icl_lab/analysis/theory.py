@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from icl_lab.analysis.collect import group_by, group_cells, read_arms
-from icl_lab.analysis.naming import describe, name_cells, natural, with_settings
+from icl_lab.analysis.naming import describe, names_apart_from, natural, with_settings
 from icl_lab.analysis.study import Missing, Plot, Row
 from icl_lab.runs.format import Settings, StoredRun
 
 T = TypeVar("T")
+
+IN_MODEL_NAME = ("study.layers", "study.width")
 
 
 class Place(NamedTuple):
@@ -25,7 +27,7 @@ def read_cells(
 ) -> list[tuple[Place, dict[int, T]]]:
     """Each cell that has readable runs, with what `read` makes of each seed's."""
     cells = group_cells(runs, {}, missing)
-    names = name_cells([cell.settings for cell in cells])
+    names = names_apart_from([cell.settings for cell in cells], IN_MODEL_NAME.__contains__)
     places = [Place(cell.settings, name._asdict()) for cell, name in zip(cells, names, strict=True)]
     found = [
         (place, by_seed)

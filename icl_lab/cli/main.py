@@ -3,6 +3,7 @@
 import argparse
 import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,6 +25,8 @@ def main() -> None:
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
+    except BrokenPipeError:  # as under `make tables | head`
+        os._exit(141)
     except KeyboardInterrupt:
         how = " without force=true" if "force=true" in sys.argv else ""
         print(f"\nStopped. Progress is saved: repeat the command{how} to go on.", file=sys.stderr)
