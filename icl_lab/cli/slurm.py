@@ -118,10 +118,8 @@ def _submit_array(jobs: Sequence[Job], params: dict[str, Any]) -> None:
 
 def _launcher_params(cell: Cell, code: Path) -> dict[str, Any]:
     params, cluster = dict(cell.launcher), cell.cluster
-    params["additional_parameters"] = {
-        "requeue": True,
-        **params["additional_parameters"],
-    }  # off at some sites
+    # Some sites requeue only the jobs that ask for it.
+    params["additional_parameters"] = {"requeue": True, **params["additional_parameters"]}
     if cluster.gpus and not cell.launcher_has_gpus:
         count = ":".join(filter(None, [cluster.gpu_type, str(cluster.gpus * params["tasks_per_node"])]))
         if cluster.gpu_request == "gres":

@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 # reused nor pooled with new ones.
 REVISION = 1
 
-MIN_COVERAGE = 0.5  # English prose has about 0.8; the rest is punctuation and single letters
+MIN_COVERAGE = 0.5  # never 1 even in English: punctuation and single letters are not ciphered
 
 CELL_COLUMNS = ("model", "dataset", "cipher", "shuffle", "shots", "seed", "labels", "method")
 SCHEMA = pa.schema(
