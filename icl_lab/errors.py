@@ -1,6 +1,6 @@
 """The one exception that reaches users without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
 
@@ -14,6 +14,12 @@ def suggest(wrong: str, options: Iterable[str]) -> str:
     if close := get_close_matches(wrong, known, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(known)}."
+
+
+def require(subject: str, needs: Mapping[str, bool]) -> None:
+    """Refuse, naming every need that is not met."""
+    if unmet := [need for need, met in needs.items() if not met]:
+        raise UserError(f"{subject} needs {' and '.join(unmet)}.")
 
 
 def first_line(error: BaseException) -> str:

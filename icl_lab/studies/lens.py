@@ -11,7 +11,7 @@ import pyarrow as pa
 from icl_lab.config import Cell, Positive, component_settings
 from icl_lab.engine.lens import layer_ranks
 from icl_lab.engine.residual import require_known_layers
-from icl_lab.errors import UserError
+from icl_lab.errors import UserError, require
 from icl_lab.prompts.encoding import INPUT, Tokens
 from icl_lab.prompts.lexicon import CONTENT_WORDS, tagged
 from icl_lab.prompts.pool import Pool
@@ -72,8 +72,7 @@ class Lens(Study):
             "chat=false": not cell.chat,
             "retokenize=false": not cell.retokenize,
         }
-        if unmet := [need for need, met in needs.items() if not met]:
-            raise UserError(f"study=lens needs {' and '.join(unmet)}.")
+        require("study=lens", needs)
         require_known_layers(shared.checkpoint(cell).architecture, "The logit lens")
         return {
             **component_settings("study", self),

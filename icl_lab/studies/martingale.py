@@ -14,7 +14,7 @@ from pydantic import Field
 
 from icl_lab.config import Cell, NonNegative
 from icl_lab.engine.sampling import sample_paths
-from icl_lab.errors import UserError
+from icl_lab.errors import UserError, require
 from icl_lab.prompts.encoding import Text
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Chunk, Row, chunked
@@ -86,8 +86,7 @@ class Martingale(Study):
             "study.mean from 0 to 1 for a coin": self.data != "bernoulli" or 0 <= self.true_mean <= 1,
             f"shots times study.length of {MIN_LENGTH} or more": cell.shots * self.length >= MIN_LENGTH,
         }
-        if unmet := [need for need, met in needs.items() if not met]:
-            raise UserError(f"study=martingale needs {' and '.join(unmet)}.")
+        require("study=martingale", needs)
         return {
             "study": self.name,
             "revision": REVISION,

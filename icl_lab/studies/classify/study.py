@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from icl_lab.config import Cell, component_settings
 from icl_lab.engine.batching import Batch, plan_batches
-from icl_lab.errors import UserError
+from icl_lab.errors import UserError, require
 from icl_lab.files import fingerprint
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
@@ -123,10 +123,8 @@ def _check(cell: Cell, shared: Resources) -> None:
         "one label map for all items, such as labels=unrelated": not cell.labels.build().differs_by_item,
         "overflow=error": cell.overflow == "error" or not method.in_prompt,
     }
-    if method.needs_shared and (unmet := [need for need, met in needs.items() if not met]):
-        raise UserError(
-            f"method={method.name} reads one set of demonstrations once, so it needs {' and '.join(unmet)}."
-        )
+    if method.needs_shared:
+        require(f"method={method.name} reads one set of demonstrations once, so it", needs)
 
 
 class Classification:
