@@ -10,16 +10,15 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel
 
 from benchmarks.contenders import engine, engine_tokens, generate_loop
 from benchmarks.floor import flops_per_token, matrix_rate, seconds
 from benchmarks.token_file import read_requests
+from icl_lab.engine.accuracy import accuracy, is_accurate
 from icl_lab.engine.devices import tuning_for
 from icl_lab.engine.requests import Request
-from icl_lab.engine.scoring import score_plain
 
 LLAMA_8B: dict[str, Any] = {
     "vocab_size": 128256,
@@ -66,30 +65,6 @@ def measure(model: PreTrainedModel, requests: Sequence[Request]) -> dict[str, fl
         "speed against the generate loop": median(looping) / median(scoring),
         "peak GPU memory, GB": torch.cuda.max_memory_allocated() / 1e9 if device_type == "cuda" else 0,
     }
-
-
-def accuracy(model: PreTrainedModel, requests: Sequence[Request]) -> dict[str, float]:
-    """The largest distances from plain float32 passes. Leaves the model in float32.
-
-    Two bfloat16 computations differ by rounding alone, so the engine is held to a plain pass's own error.
-    """
-
-    def plain() -> np.ndarray:
-        return np.concatenate([score_plain(model, request) for request in requests])
-
-    fast, slow = engine(model, requests), plain()
-    model.float()
-    exact = plain()
-    return {
-        "error of the engine": float(np.abs(fast - exact).max()),
-        "error of a plain pass": float(np.abs(slow - exact).max()),
-        "error of the engine in float32": float(np.abs(engine(model, requests) - exact).max()),
-    }
-
-
-def is_accurate(errors: dict[str, float]) -> bool:
-    allowed = max(3 * errors["error of a plain pass"], 1e-3)
-    return errors["error of the engine"] <= allowed and errors["error of the engine in float32"] <= 1e-3
 
 
 def main() -> None:

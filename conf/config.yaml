@@ -27,7 +27,8 @@ model:
   id: ???  # hub id or folder
   revision: null  # hub branch, tag or commit; null keeps the commit first seen
   dtype: auto  # auto (float32 on a CPU, bfloat16 on a GPU) | float32 | bfloat16 | float16
-  gpus: 1  # more than 1 spreads the model over the GPUs
+  gpus: 1  # more than 1 spreads the model over so many GPUs
+  kernels: false  # true lets transformers fetch GPU kernels from the hub and use them
   max_length: null  # a context length below the model's own
 
 dataset:
@@ -63,6 +64,8 @@ cluster:  # read with cluster=slurm; conf/site/example.yaml explains each key
   minutes: 120
   requeues: 20
   max_parallel: 32
+  max_jobs: null
+  sbatch: {}
   setup: []
   wait: true
 
@@ -90,6 +93,7 @@ hydra:
       Examples (in a checkout, `python launch.py` is `icl-lab`):
         icl-lab -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6    run a sweep
         icl-lab tables|status|report [output_dir]                       read the results
+        icl-lab doctor [key=value ...]                                  will this sweep run here?
         icl-lab dataset=sst2 shots=2 show_item=0                        see a prompt
         icl-lab +experiment=paper_models cluster=slurm dry_run=true     check a preset
         icl-lab -m cipher=bijective,nonbijective model.id=<hub id or folder> dataset=file \

@@ -9,6 +9,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
+from icl_lab.caches import hub_closed, model_cache
 from icl_lab.errors import UserError, first_line
 from icl_lab.files import cache_dir, file_fingerprint, fingerprint, read_json, write_json
 
@@ -67,7 +68,7 @@ class Checkpoint:
         if reads_both_ways and not getattr(config, "is_decoder", False):
             raise UserError(refusal)
         try:
-            with torch.device("meta"):
+            with torch.device("meta"), hub_closed():
                 return AutoModelForCausalLM.from_config(config, trust_remote_code=False)
         except ValueError as error:
             raise UserError(refusal) from error
@@ -107,14 +108,30 @@ def find_checkpoint(source: str, revision: str | None) -> Checkpoint:
         return _local(folder.resolve())
     if source.startswith((".", "/", "~")):
         raise UserError(f"The model folder {source} does not exist. Check model.id.")
-    seen = read_json(_pin_file(source, revision))
-    if not seen or not all(Path(seen["folder"], name).exists() for name in seen["files"]):
-        folder = _download(source, revision, SMALL_FILES)
-        seen = {"folder": str(folder), "files": [path.name for path in _files(folder, SMALL_FILES)]}
-        for alias in (revision, folder.name):
-            write_json(_pin_file(source, alias), seen)
-    folder = Path(seen["folder"])
+    if known := cached_checkpoint(source, revision):
+        return known
+    pin = read_json(_pin_file(source, revision))
+    folder = _download(source, _commit(pin) if pin else revision, SMALL_FILES)
+    pin = {"commit": folder.name, "files": [path.name for path in _files(folder, SMALL_FILES)]}
+    for alias in (revision, folder.name):
+        write_json(_pin_file(source, alias), pin)
     return Checkpoint(source, folder, revision=folder.name, on_hub=True)
+
+
+def cached_checkpoint(repo: str, revision: str | None) -> Checkpoint | None:
+    """A hub model at its pinned commit, if the hub's cache, wherever that is now, has its small files."""
+    if not (pin := read_json(_pin_file(repo, revision))):
+        return None
+    paths = [
+        huggingface_hub.try_to_load_from_cache(repo, name, revision=_commit(pin)) for name in pin["files"]
+    ]
+    if not paths or not all(isinstance(path, str) for path in paths):
+        return None
+    return Checkpoint(repo, Path(str(paths[0])).parent.resolve(), _commit(pin), on_hub=True)
+
+
+def _commit(pin: dict[str, Any]) -> str:
+    return pin.get("commit") or Path(pin["folder"]).name  # older pins name the commit's folder
 
 
 def _pin_file(source: str, revision: str | None) -> Path:
@@ -133,11 +150,11 @@ def _local(folder: Path) -> Checkpoint:
 
 def _download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
     try:
-        return Path(
-            huggingface_hub.snapshot_download(
+        with model_cache().writing():
+            folder = huggingface_hub.snapshot_download(
                 repo, revision=revision, allow_patterns=list(patterns), ignore_patterns=["*/*"]
             )
-        )
+        return Path(folder)
     except hub_errors.GatedRepoError as error:
         raise UserError(
             f"{repo} is gated. Accept its licence at https://huggingface.co/{repo}, then run `hf auth login`."

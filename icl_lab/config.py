@@ -97,6 +97,7 @@ class ModelConfig:
     gpus: Count
     max_length: Positive | None
     tokenizer: str | None = None  # the overlap learner's; every other model brings its own
+    kernels: bool = False
 
     @property
     def has_weights(self) -> bool:
@@ -182,7 +183,7 @@ class ClusterConfig:
     account: str | None
     qos: str | None
     gpus: Count
-    gpu_request: Literal["gres", "gpus_per_node"]
+    gpu_request: Literal["gres", "gpus_per_node", "gpus"]
     gpu_type: str | None
     tasks: Positive
     cpus: Positive
@@ -192,6 +193,8 @@ class ClusterConfig:
     max_parallel: Positive
     setup: tuple[str, ...]
     wait: bool
+    max_jobs: Positive | None = None
+    sbatch: dict[str, bool | int | float | str | list[int | str] | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -238,9 +241,3 @@ class Cell:
     def loads_weights(self) -> bool:
         """Whether a pre-trained model has to be on disk."""
         return self.model.has_weights and self.study.build().pretrained
-
-    @property
-    def launcher_has_gpus(self) -> bool:
-        """Whether GPUs are asked for through hydra.launcher itself, past `cluster.gpus`."""
-        counts = (self.launcher.get(key) for key in ("gpus_per_node", "gpus_per_task"))
-        return any(counts) or "gpu" in str(self.launcher.get("gres"))

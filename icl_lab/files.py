@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from icl_lab.caches import own_cache
 from icl_lab.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -31,6 +32,8 @@ def write_atomic(path: Path, data: bytes | str) -> None:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
+        if path.is_relative_to(own_cache().folder):
+            raise own_cache().refusal(str(error.strerror)) from error
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         fix = "Free some disk space" if full else "Choose a folder that you can write to"
         raise UserError(
@@ -79,12 +82,10 @@ def file_fingerprint(path: Path) -> str:
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
     if stat.st_size > 10_000_000:
-        write_json(memo, digest)
+        with suppress(UserError):  # a cache that takes nothing only costs time here
+            write_json(memo, digest)
     return digest
 
 
 def cache_dir(kind: str) -> Path:
-    """Beside the Hugging Face cache, which on a cluster is already on a disk that every node sees."""
-    from huggingface_hub.constants import HF_HOME
-
-    return Path(os.environ.get("ICL_LAB_CACHE") or Path(HF_HOME) / "icl_lab") / kind
+    return own_cache().folder / kind

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import pyarrow.parquet as pq
+import pytest
 
 from icl_lab.cli.compose import compose_cell
 from icl_lab.cli.main import run
@@ -18,6 +19,7 @@ from icl_lab.studies.classify.prompts import build_prompts
 from icl_lab.studies.resources import Resources
 
 ROOT = Path(__file__).parents[1]
+PRETEND_GPUS = ROOT / "tests/gpu/site"  # on PYTHONPATH, it gives a process those of CUDA_VISIBLE_DEVICES
 
 
 @cache
@@ -124,3 +126,12 @@ class Lab:
     def rows(self):
         (rows,) = self.results().values()
         return rows
+
+
+def assert_same_rows(results, expected, tolerance=1e-3):
+    """The same runs with the same rows, up to rounding in the numbers that a model computes."""
+    assert expected and results.keys() == expected.keys()
+    for name, rows in results.items():
+        for row, other in zip(rows, expected[name], strict=True):
+            rounded = [key for key in ("logprobs", "predictions", "invalid") if key in other]
+            assert row == other | {key: pytest.approx(other[key], abs=tolerance) for key in rounded}

@@ -4,6 +4,7 @@ Files in the folder that $TROUBLE names steer it, and reach other processes and 
 """
 
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -21,6 +22,10 @@ class Troubled(InContext):
             if number == 2:
                 if (folder / f"fail-{rank}").exists():
                     raise ZeroDivisionError("trouble on cue")
+                if (folder / f"crash-on-{len(prompts[0].demo_ids)}-shots").exists():
+                    os.kill(os.getpid(), signal.SIGKILL)
+                if (folder / f"fail-on-{len(prompts[0].demo_ids)}-shots").exists():
+                    raise RuntimeError("CUDA error: on cue")
                 while (folder / "hold").exists():
                     (folder / "held").touch()
                     time.sleep(0.1)

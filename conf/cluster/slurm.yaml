@@ -7,7 +7,7 @@ cluster:
   name: slurm
 
 hydra:
-  launcher:  # the GPU request is added from cluster.gpus, unless gres or gpus_per_node is set here
+  launcher:  # the GPU request is added from cluster.gpus, unless one is made here
     submitit_folder: ${hydra.sweep.dir}/%j
     partition: ${cluster.partition}
     account: ${cluster.account}

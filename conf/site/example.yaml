@@ -9,14 +9,16 @@ cluster:
   partition: gpu
   account: null
   qos: null
-  gpu_request: gres  # how the site takes GPU requests: gres | gpus_per_node
+  gpu_request: gres  # how the site takes GPU requests: gres | gpus_per_node | gpus
   gpu_type: null  # such as a100
   # gpus: 0  # GPUs per task. Left out, each model asks for what it needs; 0 runs on CPUs.
   tasks: 1  # ranks that share one cell's items, each with its own copy of the model
   cpus: 4  # per task
   memory_gb: 64  # per job; null leaves it to the site
   minutes: 120  # per attempt: a job that runs out of time is requeued and resumes
-  requeues: 20  # how often after a timeout; after preemption, always
+  requeues: 20  # how often after a timeout, for each cell of a job; after preemption, always
   max_parallel: 32  # jobs of one array that run at once
+  max_jobs: null  # where the site limits your queued jobs: pack a sweep into at most so many
+  sbatch: {}  # any other option, such as {constraint: a100, mem-per-gpu: 40G, exclusive: true}
   setup: []  # shell lines run before each job, such as ["module load cuda", "export HF_HUB_OFFLINE=1"]
   wait: true  # false returns once the jobs are queued

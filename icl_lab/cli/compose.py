@@ -39,6 +39,8 @@ OmegaConf.register_new_resolver("if_set", lambda value, yes, no: no if value is 
 
 def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> list[Cell]:
     """One cell for each combination of the swept values. `config_dir` holds further group files."""
+    # cluster.sbatch takes any key, so it needs no plus sign.
+    overrides = [re.sub(r"^\+?(?=cluster\.sbatch[.=])", "++", word) for word in overrides]
     with _loader(config_dir) as loader, _short_errors(loader):
         sweep = loader.load_configuration("config", list(overrides), RunMode.MULTIRUN)
         preset = [f"{key}={values}" for key, values in (sweep.hydra.sweeper.params or {}).items()]

@@ -28,6 +28,8 @@ def main() -> None:
     except BrokenPipeError:  # as under `make tables | head`
         os._exit(141)
     except KeyboardInterrupt:
+        if sys.argv[1:2] == ["doctor"]:
+            sys.exit(130)
         how = " without force=true" if "force=true" in sys.argv else ""
         print(f"\nStopped. Progress is saved: repeat the command{how} to go on.", file=sys.stderr)
         sys.exit(130)
@@ -36,16 +38,22 @@ def main() -> None:
 def run(arguments: Sequence[str]) -> int:
     if arguments and arguments[0] in READERS:
         return _read_results(arguments)
+    doctor = bool(arguments) and arguments[0] == "doctor"
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--multirun", "-m", action="store_true")  # a single cell is a sweep of one
     parser.add_argument("--config-dir", "-cd")
-    options, overrides = parser.parse_known_args(arguments)
+    options, overrides = parser.parse_known_args(arguments[doctor:])
     if any(word.startswith("-") for word in overrides):
+        sys.argv[1:] = arguments[doctor:]
         return _ask_hydra()
 
     from icl_lab.cli.compose import compose_cells
 
     cells = compose_cells(overrides, options.config_dir)
+    if doctor:
+        from icl_lab.cli.doctor import examine
+
+        return examine(cells)
 
     from icl_lab.cli.sweep import run_sweep
 

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
-import torch
 from accelerate.utils import parse_flag_from_env
 from tqdm import tqdm
 
+from icl_lab.cli import sbatch
 from icl_lab.config import Cell
+from icl_lab.engine.gpus import usable_gpus
 from icl_lab.engine.loading import auto_dtype, default_budget
 from icl_lab.errors import UserError
 from icl_lab.runs.identity import Job, current_commit
@@ -53,16 +55,27 @@ def prepare(job: Job, shared: Resources) -> Work:
     return work
 
 
+def gpus_for(cell: Cell) -> int:
+    return cell.cluster.gpus if cell.cluster.name == "slurm" else cell.model.gpus
+
+
+def device_for(cell: Cell) -> Literal["cpu", "cuda"]:
+    if not cell.model.has_weights:
+        return "cpu"
+    if cell.device != "auto":
+        return cell.device
+    if cell.cluster.name == "slurm":
+        return "cuda" if sbatch.asks_for_gpus(cell) else "cpu"
+    wanted = cell.model.gpus and not parse_flag_from_env("ACCELERATE_USE_CPU")
+    return "cuda" if wanted and usable_gpus() else "cpu"
+
+
 def _pin(cell: Cell, shared: Resources, n_ranks: int) -> Cell:
     """Settle whatever a job could otherwise decide differently on another day or node."""
     on_slurm = cell.cluster.name == "slurm"
-    gpus = cell.cluster.gpus if on_slurm else cell.model.gpus
-    device = cell.device
-    if not cell.model.has_weights:
-        device = "cpu"
-    elif device == "auto":
-        has_gpu = on_slurm or (torch.cuda.is_available() and not parse_flag_from_env("ACCELERATE_USE_CPU"))
-        device = "cuda" if has_gpu and (gpus or cell.launcher_has_gpus) else "cpu"
+    gpus, device = gpus_for(cell), device_for(cell)
+    if on_slurm:
+        sbatch.options(cell)  # refuses what sbatch must not get
     study: Study = cell.study.build()
     several_ranks = (cell.launcher["tasks_per_node"] if on_slurm else n_ranks) > 1
     if several_ranks and not study.splits_over_ranks:

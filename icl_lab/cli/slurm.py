@@ -1,29 +1,27 @@
-"""Sending jobs to SLURM through hydra-submitit-launcher, and following them."""
+"""Sending jobs to SLURM through submitit, with hydra-submitit-launcher's settings, and following them."""
 
 import logging
 import os
 import shlex
 import shutil
-import sys
+import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import submitit
-from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
-from hydra_plugins.hydra_submitit_launcher.submitit_launcher import SlurmLauncher
 from submitit.core.utils import FailedJobError, JobPaths
 
-from icl_lab.cli.planning import prepare
+from icl_lab import caches
+from icl_lab.cli import sbatch
+from icl_lab.cli.node import RESTART_AFTER_A_CRASH, RunCells
+from icl_lab.cli.packing import Pack, pack
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
-from icl_lab.runs.execute import execute
 from icl_lab.runs.identity import Job
-from icl_lab.runs.ranks import Ranks
-from icl_lab.runs.state import State
+from icl_lab.runs.state import SlurmJob, State
 from icl_lab.runs.status import Status, survey, tally
 from icl_lab.studies.resources import Resources
 
@@ -32,58 +30,55 @@ log = logging.getLogger(__name__)
 MAX_ARRAY = 1000  # SLURM's default MaxArraySize admits no more
 
 
-class FrozenLauncher(SlurmLauncher):
-    """Hydra's SLURM launcher, with its settings and its requeueing, changed in two ways.
-
-    A job carries its frozen cell, where Hydra would read the YAML files again when the job starts. And
-    submitting returns the jobs at once, where Hydra would wait and stop at the first that fails.
-    """
-
-    def submit(self, jobs: Sequence[Job]) -> list[submitit.Job[None]]:
-        params = dict(self.params)
-        executor = submitit.AutoExecutor(
-            params.pop("submitit_folder"), self._EXECUTOR, slurm_max_num_timeout=params.pop("max_num_timeout")
-        )
-        generic = BaseQueueConf.__dataclass_fields__
-        executor.update_parameters(**{k if k in generic else f"slurm_{k}": v for k, v in params.items()})
-        # Submitting from inside an allocation would hand its SLURM_* variables on to the jobs.
-        site = {k: v for k, v in os.environ.items() if k == "SLURM_CONF" or k.startswith("SBATCH_")}
-        with submitit.helpers.clean_env():
-            os.environ.update(site)
-            return executor.map_array(self, jobs)
-
-    def __call__(self, job: Job) -> None:
-        """Runs on the node, once for each task."""
-        logging.getLogger("icl_lab").setLevel(logging.INFO)
-        logging.getLogger("icl_lab").addHandler(logging.StreamHandler())
-        here = submitit.JobEnvironment()
-        if here.num_tasks > 1:
-            submitit.helpers.TorchDistributedEnvironment().export(
-                set_cuda_visible_devices=False, overwrite=True
-            )
-        slurm_log = Path(here.paths.stdout)
-        if failure := execute(job, partial(prepare, job, Resources()), Ranks.join(), here.job_id, slurm_log):
-            sys.exit(f"{failure.trace}\nError: {failure.cause}")  # so that SLURM, too, calls the job failed
-
-
-def submit(jobs: Sequence[Job], shared: Resources) -> None:
-    """One array, or one for each set of resources if the cells need different ones."""
-    if not jobs:
-        return
+def require_commands() -> None:
     if not shutil.which("sbatch") or not shutil.which("srun"):
         raise UserError("SLURM's commands are not on PATH. Submit from a login node, or set cluster=local.")
-    for checkpoint in {shared.checkpoint(job.cell) for job in jobs if job.cell.loads_weights}:
+
+
+def request(cell: Cell) -> str:
+    """Equal for the cells that can share a job or an array."""
+    ours = {key: value for key, value in cell.launcher.items() if key not in sbatch.LAUNCHER_OPTIONS}
+    return repr([sbatch.options(cell), ours, cell.cluster.setup])
+
+
+def arrange(jobs: Sequence[Job], statuses: Sequence[Status]) -> list[list[Pack]]:
+    """The arrays to submit. Jobs in the queue that hold other cells of the sweep count towards the cap."""
+    if not jobs:
+        return []
+    require_commands()
+    most, queued = jobs[0].cell.cluster.max_jobs, len({status.job for status in statuses if status.in_queue})
+    if most is not None and queued >= most:
+        raise UserError(
+            f"{len(jobs)} cells are still to be submitted, but this sweep has {queued} jobs in the queue. "
+            "Repeat the command when one has ended, or raise cluster.max_jobs."
+        )
+    packed = pack(jobs, most and most - queued, lambda job: request(job.cell))
+    return [same[start : start + MAX_ARRAY] for same in packed for start in range(0, len(same), MAX_ARRAY)]
+
+
+def submit(arrays: Sequence[Sequence[Pack]], shared: Resources) -> None:
+    if not (cells := [job.cell for packs in arrays for jobs in packs for job in jobs]):
+        return
+    for checkpoint in {shared.checkpoint(cell) for cell in cells if cell.loads_weights}:
         if not checkpoint.has_weights():
             log.warning(
                 "%s is not on disk, so its jobs need network. prefetch=true fetches it.", checkpoint.name
             )
-    code = _copy_code(jobs[0].cell)
-    arrays: dict[str, list[Job]] = {}
-    for job in jobs:
-        arrays.setdefault(repr(_launcher_params(job.cell, code)), []).append(job)
-    for members in arrays.values():
-        for start in range(0, len(members), MAX_ARRAY):
-            _submit_array(members[start : start + MAX_ARRAY], _launcher_params(members[0].cell, code))
+    code = copy_code(cells[0])
+    for packs in arrays:
+        cell, longest = packs[0][0].cell, max(map(len, packs))
+        task = RunCells(sbatch.options(cell).get("clusters"))
+        with submitting(cell, code, longest) as executor:
+            queued = executor.map_array(task, packs)
+        for jobs, slurm_job in zip(packs, queued, strict=True):
+            slurm_log = JobPaths(cell.launcher["submitit_folder"], slurm_job.job_id, task_id=0).stdout
+            slurm = SlurmJob(slurm_job.job_id, task.clusters, slurm_log)
+            for job in jobs:
+                if (state := State.read(job.folder)) and state.slurm_job != slurm.id:  # else it has begun
+                    State.here(str(job.digest), job.folder, job.items, False, slurm).write(job.folder)
+        packing = f" in {len(packs)} job{'s' * (len(packs) > 1)}" if longest > 1 else ""
+        number = queued[0].job_id.partition("_")[0]
+        print(f"Submitted {sum(map(len, packs))}{packing} as SLURM job {number}.", flush=True)
 
 
 def wait(folders: Sequence[Path]) -> list[Status]:
@@ -91,52 +86,62 @@ def wait(folders: Sequence[Path]) -> list[Status]:
     print(
         "Following the jobs. You can stop this and log out; `make status` shows where they stand.", flush=True
     )
-    pause, last = 1.0, ""
-    while True:
+    last = ""
+    for pause in pauses():
         statuses = survey(folders)
         if not any(status.stage in ("waiting", "running") for status in statuses):
-            return statuses
+            break
         if (now := tally(statuses)) != last:
             print(f"{time.strftime('%H:%M:%S')}  {now}", flush=True)
         last = now
         time.sleep(pause)
-        pause = min(pause * 1.1, 60)  # a controller is shared by everyone
+    return statuses
 
 
-def _submit_array(jobs: Sequence[Job], params: dict[str, Any]) -> None:
+def pauses() -> Iterator[float]:
+    """Ever longer, since a controller is shared by everyone."""
+    pause = 1.0
+    while True:
+        yield pause
+        pause = min(pause * 1.1, 60)
+
+
+@contextmanager
+def submitting(cell: Cell, code: Path, n_cells: int = 1) -> Iterator[submitit.SlurmExecutor]:
+    """An executor for jobs of up to `n_cells` like this one, in the environment that sbatch should see."""
+    launcher, options = cell.launcher, sbatch.options(cell)
+    executor = submitit.SlurmExecutor(launcher["submitit_folder"], launcher["max_num_timeout"] * n_cells)
+    executor.update_parameters(
+        job_name=launcher["name"],
+        time=launcher["timeout_min"],
+        ntasks_per_node=launcher["tasks_per_node"],
+        setup=[*_setup(cell, code, options), *([RESTART_AFTER_A_CRASH] if n_cells > 1 else [])],
+        additional_parameters={name.replace("-", "_"): value for name, value in options.items()},
+        **{
+            key: launcher[key] for key in ("nodes", "signal_delay_s", "array_parallelism", "stderr_to_stdout")
+        },
+    )
+    site = sbatch.environment(options, os.environ)
     try:
-        queued = FrozenLauncher(**params).submit(jobs)
+        # Submitting from inside an allocation would hand its SLURM_* variables on to the jobs.
+        with submitit.helpers.clean_env():
+            os.environ.update(site)
+            yield executor
     except FailedJobError as error:
-        raise UserError(
-            f"SLURM refused the jobs. Check the cluster keys in your site file.\n{error}"
-        ) from error
-    for job, slurm_job in zip(jobs, queued, strict=True):
-        slurm_log = JobPaths(params["submitit_folder"], slurm_job.job_id, task_id=0).stdout
-        State.here(str(job.digest), slurm_log, job.items, False, slurm_job.job_id).write(job.folder)
-    print(f"Submitted {len(jobs)} as SLURM job {queued[0].job_id.partition('_')[0]}.", flush=True)
+        raise _refusal(str(error)) from error
 
 
-def _launcher_params(cell: Cell, code: Path) -> dict[str, Any]:
-    params, cluster = dict(cell.launcher), cell.cluster
-    # Some sites requeue only the jobs that ask for it.
-    params["additional_parameters"] = {"requeue": True, **params["additional_parameters"]}
-    if cluster.gpus and not cell.launcher_has_gpus:
-        count = ":".join(filter(None, [cluster.gpu_type, str(cluster.gpus * params["tasks_per_node"])]))
-        if cluster.gpu_request == "gres":
-            params["gres"] = ",".join(filter(None, [params["gres"], f"gpu:{count}"]))
-        else:
-            params["additional_parameters"] = {**params["additional_parameters"], "gpus-per-node": count}
-    params["setup"] = [
-        *cluster.setup,
-        *(params["setup"] or []),
-        f'export PYTHONSAFEPATH=1 PYTHONPATH={shlex.quote(str(code))}:"${{PYTHONPATH:-}}":"$PWD"',
-        "export SLURM_KILL_BAD_EXIT=1",  # a dead rank ends the job
-        f"export SRUN_CPUS_PER_TASK={params['cpus_per_task'] or 1}",  # srun 22.05 does not inherit it
-    ]
-    return params
+def test_only(cell: Cell) -> str:
+    """What sbatch says of the very script that this cell would submit."""
+    with submitting(cell, Path()) as executor:
+        script = executor._make_submission_file_text("true", "")
+        answer = subprocess.run(["sbatch", "--test-only"], input=script, capture_output=True, text=True)
+    if answer.returncode:
+        raise _refusal(answer.stderr)
+    return answer.stderr.strip()
 
 
-def _copy_code(cell: Cell) -> Path:
+def copy_code(cell: Cell) -> Path:
     """Jobs import this copy, so that editing the checkout doesn't reach those still in the queue."""
     sweep = JobPaths.get_first_id_independent_folder(cell.launcher["submitit_folder"])
     try:
@@ -146,3 +151,25 @@ def _copy_code(cell: Cell) -> Path:
     except OSError as error:
         raise UserError(f"Cannot write to {sweep}: {error}. Free some space or change output_dir.") from error
     return code
+
+
+def _setup(cell: Cell, code: Path, options: sbatch.Options) -> list[str]:
+    """Under SBATCH_EXPORT=NONE a job inherits nothing, so the script itself says where everything is."""
+    carried = [name for name in (*caches.VARIABLES, "PYTHONPATH") if name in os.environ]
+    cpus = options.get("cpus-per-task")
+    return [
+        *(f"export {name}={shlex.quote(os.environ[name])}" for name in carried),
+        *cell.cluster.setup,
+        *(cell.launcher["setup"] or []),
+        f'export PYTHONSAFEPATH=1 PYTHONPATH={shlex.quote(str(code))}:"${{PYTHONPATH:-}}":"$PWD"',
+        "export SLURM_EXPORT_ENV=ALL",  # or srun would drop all of the above again
+        "export SLURM_KILL_BAD_EXIT=1",  # a dead rank ends the job
+        *([f"export SRUN_CPUS_PER_TASK={cpus}"] if cpus else []),  # srun 22.05 does not inherit it
+    ]
+
+
+def _refusal(said: str) -> UserError:
+    fix = "Check the cluster keys in your site file."
+    if "MaxSubmit" in said or "GrpSubmit" in said or "job array" in said:
+        fix = "The site limits your jobs: cluster.max_jobs=N packs the sweep into at most N."
+    return UserError(f"SLURM refused the jobs. {fix}\n{said.strip()}")

@@ -8,6 +8,7 @@ from functools import partial
 import transformers
 
 from icl_lab.cli import slurm
+from icl_lab.cli.packing import Pack
 from icl_lab.cli.planning import plan_jobs, prepare
 from icl_lab.cli.show import show_prompts
 from icl_lab.config import Cell
@@ -27,8 +28,11 @@ def run_sweep(cells: Sequence[Cell]) -> int:
     """The exit code: 0 unless a cell failed."""
     transformers.logging.disable_progress_bar()
     shared = Resources()
-    if len({(cell.cluster.name, cell.dry_run, cell.prefetch, cell.show_item is None) for cell in cells}) > 1:
-        raise UserError("cluster, dry_run and prefetch hold for a whole sweep. Give each one value.")
+    modes = {(c.cluster.name, c.cluster.max_jobs, c.dry_run, c.prefetch, c.show_item is None) for c in cells}
+    if len(modes) > 1:
+        raise UserError(
+            "cluster, cluster.max_jobs, dry_run and prefetch hold for a whole sweep. Give each one value."
+        )
     mode = cells[0]
     if mode.show_item is not None:
         print(*(show_prompts(cell, shared) for cell in cells), sep="\n\n")
@@ -43,7 +47,7 @@ def run_sweep(cells: Sequence[Cell]) -> int:
         if mode.dry_run or mode.prefetch:
             ranks.on_main(partial(_list, jobs) if mode.dry_run else partial(_prefetch, jobs, shared))
             return 0
-        todo = ranks.on_main(partial(_announce, jobs))
+        todo, arrays = ranks.on_main(partial(_announce, jobs))
     except Failure as failure:
         raise UserError(failure.cause if failure.expected else failure.trace) from failure
 
@@ -51,7 +55,7 @@ def run_sweep(cells: Sequence[Cell]) -> int:
         failed = _run_here(todo, shared, ranks)
         summary = f"{len(jobs) - len(failed)} done" + (f", {len(failed)} failed" if failed else "")
     else:
-        slurm.submit(todo, shared)
+        slurm.submit(arrays, shared)
         folders = [job.folder for job in jobs]
         statuses = slurm.wait(folders) if mode.cluster.wait else survey(folders)
         failed, summary = [status for status in statuses if status.stage == "failed"], tally(statuses)
@@ -67,20 +71,23 @@ def run_in_process(cells: Sequence[Cell], shared: Resources) -> list[Job]:
             "cluster, dry_run, prefetch and show_item belong to the command line. Leave them out."
         )
     jobs = plan_jobs(cells, shared, n_ranks=1)
-    if failed := _run_here(_announce(jobs), shared, Ranks()):
+    if failed := _run_here(_announce(jobs)[0], shared, Ranks()):
         raise UserError("\n".join(map(str, failed)))
     return jobs
 
 
-def _announce(jobs: Sequence[Job]) -> list[Job]:
-    """Record the cells that will run, so that status knows of them whatever becomes of this process."""
-    missing = [job for job in jobs if job.digest]
-    todo = []
-    for job, status in zip(missing, survey([job.folder for job in missing]), strict=True):
+def _announce(jobs: Sequence[Job]) -> tuple[list[Job], list[list[Pack]]]:
+    """Record the cells that will run, so that status knows of them whatever becomes of this process.
+
+    Returns them, and for SLURM also their arrays.
+    """
+    missing, on_slurm = [job for job in jobs if job.digest], jobs[0].cell.cluster.name == "slurm"
+    statuses = survey([job.folder for job in missing])
+    due = [pair for pair in zip(missing, statuses, strict=True) if not (on_slurm and pair[1].in_queue)]
+    todo = [job for job, _ in due]
+    arrays = slurm.arrange(todo, statuses) if on_slurm else []
+    for job, status in due:
         store = RunStore(job.folder)
-        if status.in_queue and job.cell.cluster.name == "slurm":
-            continue
-        todo.append(job)
         if job.cell.force:
             store.start_over()
         elif status.stage == "done" and store.is_damaged():
@@ -88,7 +95,7 @@ def _announce(jobs: Sequence[Job]) -> list[Job]:
             store.start_over()
         if status.stage != "running" and not status.in_queue and not store.is_done():
             store.save_config(job.cell.resolved)
-            State.here(str(job.digest), job.folder / LOG, job.items, started=False).write(job.folder)
+            State.here(str(job.digest), job.folder, job.items, started=False).write(job.folder)
             clear_failure(job.folder)
     tokens = sum(job.tokens for job in todo)
     notes = [f"{len(todo)} to run" + (f" ({tokens:,} tokens)" if tokens else "")]
@@ -97,7 +104,7 @@ def _announce(jobs: Sequence[Job]) -> list[Job]:
     if queued := len(missing) - len(todo):
         notes.append(f"{queued} already in the queue")
     print(f"{_cells(len(jobs))}: {', '.join(notes)}.", flush=True)
-    return todo
+    return todo, arrays
 
 
 def _run_here(jobs: Sequence[Job], shared: Resources, ranks: Ranks) -> list[Status]:
@@ -127,7 +134,9 @@ def _prefetch(jobs: Sequence[Job], shared: Resources) -> None:
     for job in jobs:
         if job.cell.loads_weights:
             shared.checkpoint(job.cell).fetch_weights()
-    print(f"Models, data and frequencies for {_cells(len(jobs))} are on disk; the jobs need no network.")
+    kernels = any(job.cell.model.kernels for job in jobs)
+    need = "model.kernels=true still needs the hub on the nodes" if kernels else "the jobs need no network"
+    print(f"Models, data and frequencies for {_cells(len(jobs))} are on disk; {need}.")
 
 
 def _cells(count: int) -> str:

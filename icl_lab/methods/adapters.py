@@ -12,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from icl_lab.config import Positive
 from icl_lab.engine.batching import Batch
+from icl_lab.engine.memory import gpus_of, own_draws
 from icl_lab.engine.residual import twin
 from icl_lab.engine.scoring import score_padded
 from icl_lab.methods.method import Fitted, Fitting
@@ -30,7 +31,8 @@ class Adapter(Trained):
         demos, wrapped = lessons.demonstrations, self._wrapped(model, fitting.seed)
         parameters = _trainable(wrapped)
         zero_shot, first = measure_loss(twin(model), demos), measure_loss(wrapped, demos)
-        progress = train(self, list(parameters.values()), partial(label_loss, wrapped), demos, fitting)
+        loss, gpus = partial(label_loss, wrapped), gpus_of(model.parameters())
+        progress = train(self, list(parameters.values()), loss, demos, fitting, gpus)
         notes = loss_notes(progress, zero_shot, first, measure_loss(wrapped, demos))
         return Fitted(
             parameters, notes | {"cached": 0, "trained": sum(p.numel() for p in parameters.values())}
@@ -47,7 +49,7 @@ class Adapter(Trained):
         return wrapped
 
     def _wrapped(self, model: Any, seed: int) -> Any:
-        with torch.random.fork_rng():
+        with own_draws(gpus_of(model.parameters())):
             seeded(seed, "adapter")
             return peft.get_peft_model(twin(model), self.peft_config(model)).eval()
 

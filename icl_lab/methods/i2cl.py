@@ -4,7 +4,7 @@ Each of the 2L outputs `h` that a model adds to its residual stream becomes `lam
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from torch import Tensor
 
 from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import NonNegative, UserPath
+from icl_lab.engine.memory import gpus_of
 from icl_lab.engine.residual import additions, change_output, last_outputs, twin
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
@@ -32,7 +33,13 @@ def context_vector(model: Any, demonstrations: Sequence[Lesson]) -> Tensor:
     return (torch.as_tensor(total) / len(demonstrations)).float()
 
 
-def injected(model: Any, vector: Tensor, coefficients: Tensor, noise: float = 0) -> Any:
+def injected(
+    model: Any,
+    vector: Tensor,
+    coefficients: Tensor,
+    noise: float = 0,
+    draw: Callable[[Tensor], Tensor] = torch.randn_like,
+) -> Any:
     """A twin of the model that mixes the vector in. `coefficients` is [2L, 2]: lambda and beta."""
 
     def mix(site: int, output: Tensor) -> Tensor:
@@ -40,7 +47,7 @@ def injected(model: Any, vector: Tensor, coefficients: Tensor, noise: float = 0)
         # In float32, where a beta of 1.002 is not 1.
         mixed = torch.addcmul(strength * vector[site].to(output.device), output.float(), beta)
         if noise:
-            mixed = mixed + noise * mixed.norm(dim=-1, keepdim=True).detach() * torch.randn_like(mixed)
+            mixed = mixed + noise * mixed.norm(dim=-1, keepdim=True).detach() * draw(mixed)
         return mixed.to(output.dtype)
 
     steered, vector = twin(model), vector.to(model.device)
@@ -117,9 +124,20 @@ class I2CL(Trained):
     ) -> tuple[Tensor, dict[str, Any]]:
         start = [[self.initial_lambda, 1.0]] * len(vector)
         coefficients = torch.tensor(start, device=model.device, requires_grad=True)
-        clean, noisy = (injected(model, vector, coefficients, noise) for noise in (0, self.noise))
+        whole, piece = (0, 0), slice(0)
+
+        def draw(like: Tensor) -> Tensor:
+            """For the whole batch, so that a row's noise is the same however the batch is cut."""
+            return torch.randn(*whole, like.shape[2], device=like.device)[piece, : like.shape[1]]
+
+        def before_piece(batch: list[Lesson], rows: slice) -> None:
+            nonlocal whole, piece
+            whole, piece = (len(batch), max(len(lesson.answered) for lesson in batch) - 1), rows
+
+        clean, noisy = (injected(model, vector, coefficients, noise, draw) for noise in (0, self.noise))
         zero_shot, first = measure_loss(twin(model), demos), measure_loss(clean, demos)
-        progress = train(self, [coefficients], partial(label_loss, noisy), demos, fitting)
+        loss, gpus = partial(label_loss, noisy), gpus_of(model.parameters())
+        progress = train(self, [coefficients], loss, demos, fitting, gpus, before_piece)
         return coefficients.detach().cpu(), loss_notes(progress, zero_shot, first, measure_loss(clean, demos))
 
 

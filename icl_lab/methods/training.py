@@ -7,6 +7,7 @@ import pickle
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from icl_lab.config import NonNegative, Positive
+from icl_lab.engine.memory import Accumulator, gpus_of, own_draws
 from icl_lab.engine.padded import choice_logprobs, lay_out
 from icl_lab.errors import UserError
 from icl_lab.files import write_atomic
@@ -23,6 +25,8 @@ from icl_lab.prompts.lessons import Lesson
 from icl_lab.seeds import stream
 
 log = logging.getLogger(__name__)
+
+TOO_LARGE = "Training on a single demonstration does not fit in GPU memory. Raise model.gpus."
 
 
 @dataclass(frozen=True)
@@ -81,14 +85,26 @@ def train(
     loss_of: Callable[[list[Lesson]], Tensor],
     lessons: Sequence[Lesson],
     fitting: Fitting,
+    gpus: Sequence[int] = (),
+    before_piece: Callable[[list[Lesson], slice], None] = lambda batch, rows: None,
 ) -> Progress:
-    """Each epoch's mean loss. An epoch's draws depend on its number alone, so a resume is exact."""
+    """Each epoch's mean loss. An epoch's draws depend on its number alone, so a resume is exact.
+
+    `gpus` hold the model. Where memory is short, `loss_of` gets a batch in pieces.
+    """
+
+    def piece_loss(batch: list[Lesson], rows: slice) -> Tensor:
+        before_piece(batch, rows)
+        return loss_of(batch[rows])
+
+    gpus = sorted({*gpus, *gpus_of(parameters)})
     optimizer = torch.optim.AdamW(parameters, method.lr, weight_decay=method.weight_decay)
     losses, earlier = load_progress(fitting.checkpoint, parameters, optimizer)
     started = saved_at = time.monotonic()
     starts = range(0, len(lessons), method.batch_size)
     epochs = range(len(losses), method.epochs)
-    with torch.random.fork_rng(), torch.enable_grad():
+    accumulator = Accumulator(parameters, method.batch_size, gpus, TOO_LARGE)
+    with own_draws(gpus), torch.enable_grad():
         for epoch in tqdm(epochs, "Calibrating", unit="epoch", leave=False, disable=None):
             seeded(fitting.seed, "calibration noise", epoch)
             order, total = stream(fitting.seed, "calibration order", epoch).permutation(len(lessons)), 0.0
@@ -96,11 +112,8 @@ def train(
                 decay = (1 + math.cos(math.pi * step / (method.epochs * len(starts)))) / 2
                 optimizer.param_groups[0]["lr"] = method.lr * decay
                 batch = [lessons[index] for index in order[start : start + method.batch_size]]
-                loss = loss_of(batch)
-                optimizer.zero_grad()
-                loss.backward()
+                total += accumulator.backward(partial(piece_loss, batch), len(batch)) * len(batch)
                 optimizer.step()
-                total += loss.item() * len(batch)
             if not math.isfinite(total):
                 raise UserError(f"The calibration loss is not finite in epoch {epoch + 1}. Lower method.lr.")
             losses.append(total / len(lessons))

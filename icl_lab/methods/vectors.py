@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 from icl_lab.config import NonNegative, Positive
 from icl_lab.engine.batching import Batch, plan_batches
 from icl_lab.engine.loading import default_budget
+from icl_lab.engine.memory import halving
 from icl_lab.engine.models import blocks
 from icl_lab.engine.padded import Layout
 from icl_lab.engine.requests import Request
@@ -33,9 +34,8 @@ def best_on(
 ) -> T:
     """The option that gets most right; of those, the one that gives the labels most probability."""
     requests = [lesson.request for lesson in held_out]
-    batches = plan_batches(requests, default_budget(device))
 
-    def merit(option: T) -> tuple[int, float]:
+    def merit(batches: Sequence[Batch], option: T) -> tuple[int, float]:
         pairs = [
             (log_softmax(scores), held_out[item].label)
             for batch, found in scorer(option)(requests, batches)
@@ -43,7 +43,10 @@ def best_on(
         ]
         return sum(p.argmax() == label for p, label in pairs), sum(p[label] for p, label in pairs)
 
-    return max(options, key=merit)
+    def best(budget: int) -> T:
+        return max(options, key=partial(merit, plan_batches(requests, budget)))
+
+    return halving(default_budget(device), "tokens", best)[0]
 
 
 @dataclass(frozen=True)

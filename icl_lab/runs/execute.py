@@ -1,6 +1,5 @@
 """Running one job: share its steps among the ranks, save rows as they come, merge them at the end."""
 
-import gc
 import logging
 import time
 from collections.abc import Callable, Iterator
@@ -11,13 +10,15 @@ from pathlib import Path
 import pyarrow as pa
 import torch
 
-from icl_lab.engine.loading import default_budget
+from icl_lab.engine.gpus import NO_GPU, usable_gpus
+from icl_lab.engine.loading import default_budget, hub_kernels
+from icl_lab.engine.memory import TOO_LONG, release
 from icl_lab.errors import UserError
 from icl_lab.files import locked
 from icl_lab.progress import progress_bar
 from icl_lab.runs.identity import Job, package_versions
 from icl_lab.runs.ranks import Failure, Ranks
-from icl_lab.runs.state import LOG, STATE, State, clear_failure, write_failure
+from icl_lab.runs.state import LOG, STATE, SlurmJob, State, clear_failure, write_failure
 from icl_lab.runs.store import Parts, RunStore
 from icl_lab.runs.work import Row, Work
 
@@ -25,15 +26,11 @@ log = logging.getLogger(__name__)
 
 
 def execute(
-    job: Job,
-    prepare: Callable[[], Work],
-    ranks: Ranks,
-    slurm_job: str | None = None,
-    slurm_log: Path | None = None,
+    job: Job, prepare: Callable[[], Work], ranks: Ranks, slurm: SlurmJob | None = None
 ) -> Failure | None:
     """Every rank calls this. A failure is recorded in the run's folder and returned, on every rank."""
     store = RunStore(job.folder)
-    log_path = slurm_log or job.folder / LOG
+    log_path = slurm.log if slurm else job.folder / LOG
     work: Work
     device: str
 
@@ -43,7 +40,7 @@ def execute(
             return False
         held.enter_context(_logging_to(job.folder / LOG))
         clear_failure(job.folder)
-        State.here(str(job.digest), log_path, job.items, True, slurm_job).write(job.folder)
+        State.here(str(job.digest), job.folder, job.items, True, slurm).write(job.folder)
         store.save_config(job.cell.resolved)
         return True
 
@@ -51,6 +48,12 @@ def execute(
         nonlocal work, device
         device = _device(job, ranks)
         work = prepare()
+
+    def set_up() -> None:
+        try:
+            work.set_up(store.parts(work.digest).folder, device)
+        except torch.OutOfMemoryError as error:  # whatever can be cut smaller has been
+            raise UserError(TOO_LONG) from error
 
     def finish() -> None:
         provenance = {
@@ -60,6 +63,7 @@ def execute(
             "device": device if device == "cpu" else torch.cuda.get_device_name(device),
             "dtype": job.settings.get("model.dtype"),
             "ranks": ranks.count,
+            "kernels": hub_kernels() if job.cell.model.kernels else {},
             **work.notes,
         }
         store.finish(store.parts(work.digest), work.item_ids, provenance)
@@ -69,7 +73,7 @@ def execute(
         try:
             if ranks.on_main(claim):
                 ranks.on_all(begin)
-                ranks.on_main(lambda: work.set_up(store.parts(work.digest).folder, device))
+                ranks.on_main(set_up)
                 ranks.on_all(lambda: _score(job, work, store.parts(work.digest), device, ranks))
                 ranks.on_main(finish)
         except Failure as failure:
@@ -83,12 +87,8 @@ def execute(
 def _device(job: Job, ranks: Ranks) -> str:
     if job.cell.device == "cpu":
         return "cpu"
-    visible = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    if visible == 0:
-        raise UserError(
-            "This job needs a GPU, but PyTorch sees none. Check the GPU request, the set-up lines and that "
-            "PyTorch is a CUDA build; or set device=cpu."
-        )
+    if not (visible := usable_gpus()):
+        raise UserError(NO_GPU)
     index = ranks.local_index % visible
     torch.cuda.set_device(index)
     return f"cuda:{index}"
@@ -121,13 +121,10 @@ def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> Non
             except torch.OutOfMemoryError as error:
                 failed = next(step for step in steps if any(work.item_ids[i] in todo for i in step.items))
                 if all(len(step.items) == 1 for step in steps):
-                    raise UserError(
-                        "A single prompt does not fit in GPU memory. Raise model.gpus or lower shots."
-                    ) from error
+                    raise UserError(TOO_LONG) from error
                 budget = max(1, min(budget, failed.tokens) // 2)
             log.warning("Out of GPU memory; going on with batch_tokens=%d.", budget)
-            gc.collect()
-            torch.cuda.empty_cache()
+            release()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Asking SLURM about jobs."""
 
+import os
 import subprocess
 from collections.abc import Collection
 
@@ -14,20 +15,26 @@ ENDINGS = {
 }
 
 
-def queued(users: Collection[str]) -> dict[str, str] | None:
+def queued(users: Collection[str], clusters: str | None = None) -> dict[str, str] | None:
     """The state of each job still in the queue; None if SLURM cannot be asked."""
-    return _ask("squeue", "--noheader", "--array", "--all", "--format=%i|%T", f"--user={','.join(users)}")
+    options = ("--noheader", "--array", "--all", "--format=%i|%T", f"--user={','.join(users)}")
+    return ask(clusters, "squeue", *options)
 
 
-def endings(jobs: Collection[str]) -> dict[str, str]:
+def endings(jobs: Collection[str], clusters: str | None = None) -> dict[str, str]:
     """How jobs ended, as far as the site keeps accounts."""
-    states = _ask("sacct", "-n", "-X", "-P", "--format=JobID,State", f"--jobs={','.join(jobs)}") or {}
+    options = ("-n", "-X", "-P", "--format=JobID,State", f"--jobs={','.join(jobs)}")
+    states = ask(clusters, "sacct", *options) or {}
     return {job: ENDINGS[state] for job, state in states.items() if state in ENDINGS}
 
 
-def _ask(*command: str) -> dict[str, str] | None:
+def ask(clusters: str | None, *command: str) -> dict[str, str] | None:
+    """Without the user's own defaults, such as SQUEUE_PARTITION, which would hide live jobs."""
+    filters = ("SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_CLUSTERS")
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(filters)}
+    command += (f"--clusters={clusters}",) if clusters else ()
     try:
-        answer = subprocess.run(command, capture_output=True, text=True, check=True, timeout=60).stdout
+        answer = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=60, env=plain)
     except (OSError, subprocess.SubprocessError):
         return None
     lines = (line.strip().partition("|") for line in answer.splitlines())

@@ -5,6 +5,7 @@ import os
 import socket
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
@@ -13,6 +14,12 @@ from icl_lab.files import read_json, write_json
 STATE = "state.json"
 FAILURE = "failure.json"
 LOG = "log.txt"
+
+
+class SlurmJob(NamedTuple):
+    id: str
+    clusters: str | None  # as given to sbatch; None is the local one
+    log: Path
 
 
 @dataclass(frozen=True)
@@ -26,11 +33,13 @@ class State:
     pid: int
     born: float  # the process's start time, since a pid is used again
     slurm_job: str | None  # set for the jobs that a sweep submits
+    slurm_clusters: str | None = None
 
     @staticmethod
-    def here(digest: str, log: Path, items: int, started: bool, slurm_job: str | None = None) -> "State":
+    def here(digest: str, folder: Path, items: int, started: bool, slurm: SlurmJob | None = None) -> "State":
         process = (getpass.getuser(), socket.gethostname(), os.getpid(), psutil.Process().create_time())
-        return State(digest, str(log), items, started, *process, slurm_job)
+        job, clusters, log = slurm or (None, None, folder / LOG)
+        return State(digest, str(log), items, started, *process, job, clusters)
 
     def write(self, folder: Path) -> None:
         write_json(folder / STATE, asdict(self))

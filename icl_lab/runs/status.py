@@ -23,7 +23,11 @@ class Status:
     stage: Stage
     detail: str = ""
     log: str | None = None
-    in_queue: bool = False  # a SLURM job has it
+    job: str | None = None  # the SLURM job in the queue that has it
+
+    @property
+    def in_queue(self) -> bool:
+        return self.job is not None
 
     def __str__(self) -> str:
         head = f"{self.stage:<8} {self.folder.name}"
@@ -36,11 +40,17 @@ class Status:
 def survey(folders: Sequence[Path]) -> list[Status]:
     # States first, the queue second, results last: a job that ends meanwhile is not taken for dead.
     states = {folder: State.read(folder) for folder in folders if not RunStore(folder).is_done()}
-    jobs = {state.slurm_job: state.user for state in states.values() if state and state.slurm_job}
-    queued = queue.queued(set(jobs.values())) if jobs else {}
-    gone = set() if queued is None else jobs.keys() - queued.keys()
-    endings = queue.endings(gone) if gone else {}
-    return [_status(folder, states.get(folder), queued, endings) for folder in folders]
+    sent = [state for state in states.values() if state and state.slurm_job]
+    answers = {}
+    for clusters in {state.slurm_clusters for state in sent}:
+        jobs = {str(state.slurm_job): state.user for state in sent if state.slurm_clusters == clusters}
+        queued = queue.queued(set(jobs.values()), clusters)
+        gone = set() if queued is None else jobs.keys() - queued.keys()
+        answers[clusters] = queued, queue.endings(gone, clusters) if gone else {}
+    return [
+        _status(folder, state, *answers.get(state.slurm_clusters if state else None, ({}, {})))
+        for folder, state in ((folder, states.get(folder)) for folder in folders)
+    ]
 
 
 def tally(statuses: Sequence[Status]) -> str:
@@ -75,10 +85,10 @@ def _status(
             )
         return Status(folder, as_recorded, detail)
     if queued is None:
-        return Status(folder, as_recorded, f"{progress}, job {job} (squeue gave no answer)", in_queue=True)
+        return Status(folder, as_recorded, f"{progress}, job {job} (squeue gave no answer)", job=job)
     if job in queued:
-        stage: Stage = "running" if queued[job] in queue.ACTIVE else "waiting"
-        return Status(folder, stage, f"{progress}, job {job}", in_queue=True)
+        stage: Stage = as_recorded if queued[job] in queue.ACTIVE else "waiting"  # a job may have many cells
+        return Status(folder, stage, f"{progress}, job {job}", job=job)
     cause = " ".join(filter(None, [f"SLURM job {job} ended early.", endings.get(job), resume]))
     return Status(folder, "failed", cause, state.log)
 

@@ -39,7 +39,8 @@ class InMemory(Resources):
         if not cell.model.has_weights:
             return cell
         dtype: Any = str(self._loaded.dtype).removeprefix("torch.")
-        model = replace(cell.model, id=self._checkpoint.name, dtype=dtype, gpus=1)
+        kernels = self._loaded.use_kernels and self._loaded.device.type != "cpu"
+        model = replace(cell.model, id=self._checkpoint.name, dtype=dtype, gpus=1, kernels=kernels)
         return replace(cell, model=model, device="cuda" if self._loaded.device.type == "cuda" else "cpu")
 
     def checkpoint(self, cell: Cell) -> Checkpoint:

@@ -9,6 +9,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +21,7 @@ from torch import Tensor, nn
 from transformers import GPT2Config
 
 from icl_lab.config import Cell, NonNegative, Positive, Share
+from icl_lab.engine.memory import Accumulator
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint, locked, write_atomic
 from icl_lab.methods.training import Progress, load_progress, save_progress, seeded
@@ -33,7 +35,10 @@ log = logging.getLogger(__name__)
 CURVE = "losses.safetensors"  # written last, so it marks a whole training
 CURVE_POINTS = 100  # in a run's provenance
 
-Loss = Callable[[nn.Module, int, np.random.Generator], Tensor]  # of the model, the step and its own stream
+TOO_LARGE = "Training on a single sequence does not fit in GPU memory. Lower study.layers or study.width."
+
+# The mean loss of the model, at a step, on some rows of the batch that the step's stream gives.
+Loss = Callable[[nn.Module, int, np.random.Generator, slice], Tensor]
 
 
 @dataclass(frozen=True)
@@ -146,16 +151,20 @@ class Training:
         losses = load_progress(checkpoint, parameters, adam).losses
         # The model stays bare: under a launcher, `prepare` would wrap it for ranks that it does not have.
         optimizer = accelerator.prepare_optimizer(adam, device_placement=False)
+        accumulator = Accumulator(parameters, study.batch_size, [], TOO_LARGE)
+
+        def loss(step: int, rows: slice) -> Tensor:
+            return self._loss(model, step, stream(self._cell.seed, "training batch", step), rows)
+
         saved_at = time.monotonic()
         with progress_bar(study.steps, len(losses), "step", "Training") as bar, torch.enable_grad():
             for step in range(len(losses), study.steps):
                 optimizer.param_groups[0]["lr"] = study.rate(step)
-                loss = self._loss(model, step, stream(self._cell.seed, "training batch", step))
-                optimizer.zero_grad()
-                accelerator.backward(loss)
+                losses.append(
+                    accumulator.backward(partial(loss, step), study.batch_size, accelerator.backward)
+                )
                 accelerator.clip_grad_norm_(parameters, 1.0)
                 optimizer.step()
-                losses.append(loss.item())
                 if not math.isfinite(losses[-1]):
                     raise UserError(f"The training loss is not finite at step {step + 1}. Lower study.lr.")
                 if step + 1 in self.kept:

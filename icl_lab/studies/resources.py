@@ -1,14 +1,12 @@
 """What the cells of a sweep share, so that each model is loaded and each pool tokenized once."""
 
-import gc
 from collections.abc import Callable
 from typing import Any, TypeVar
-
-import torch
 
 from icl_lab.checkpoints import Checkpoint, find_checkpoint
 from icl_lab.config import Cell
 from icl_lab.engine.loading import load_model
+from icl_lab.engine.memory import release
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.prompts.encoding import Encoder
@@ -80,14 +78,13 @@ class Resources:
     def model(self, cell: Cell, device: str) -> Any:
         """Only the latest model is kept, and it is freed before the next one loads."""
         checkpoint = self.checkpoint(cell)
-        spread = device != "cpu" and cell.model.gpus > 1
-        wanted = (checkpoint, cell.model.dtype, device, spread)
-        if self._model is None or self._model[0] != wanted:
+        spread = cell.model.gpus if device != "cpu" and cell.model.gpus > 1 else 0
+        wanted = (str(checkpoint.folder), None, cell.model.dtype, device, spread, cell.model.kernels)
+        if self._model is None or self._model[0] != (checkpoint, wanted):
             self._model = None
-            gc.collect()
-            torch.cuda.empty_cache()
+            release()
             checkpoint.fetch_weights()
-            self._model = wanted, load_model(str(checkpoint.folder), None, cell.model.dtype, device, spread)
+            self._model = (checkpoint, wanted), load_model(*wanted)
         return self._model[1]
 
     def _unit_key(self, cell: Cell) -> list[object]:

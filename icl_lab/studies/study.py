@@ -36,6 +36,8 @@ class Study:
 def model_settings(cell: Cell, shared: Resources) -> Settings:
     checkpoint = shared.checkpoint(cell)
     model: Settings = {"model": checkpoint.name, "model.dtype": cell.model.dtype}
+    if cell.model.kernels:
+        model["model.kernels"] = True
     if not cell.model.has_weights:
         model = {"model": cell.model.id, "model.tokenizer": checkpoint.name}
     return {**model, "model.revision": checkpoint.revision}

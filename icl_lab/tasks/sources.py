@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
+from icl_lab.caches import data_cache, model_cache
 from icl_lab.config import DatasetConfig, Source
 from icl_lab.errors import UserError, first_line
 from icl_lab.files import cache_dir, fingerprint, write_atomic
@@ -43,11 +44,22 @@ def carve(size: int, count: int, purpose: str) -> tuple[list[int], list[int]]:
     return sorted(order[count:]), sorted(order[:count])
 
 
+def needs_hub(config: DatasetConfig, data_dir: Path | None) -> bool:
+    if config.source is None or data_dir is not None or Path(config.source.path).is_dir():
+        return False
+    splits = [config.train_split, *([] if config.carve_test or config.holdout else [config.test_split])]
+    return not all(_own_copy(config.name, config.source, split).exists() for split in splits)
+
+
+def _own_copy(name: str, source: Source, split: str) -> Path:
+    """`datasets` would ask the hub again in every job, and nodes may have no network."""
+    return cache_dir("data") / f"{name}-{split}-{fingerprint(asdict(source))}.parquet"
+
+
 def _hub_split(name: str, source: Source, split: str) -> pa.Table:
     if Path(source.path).is_dir():
         return _table(load_dataset(source, split))
-    # A copy of our own: `datasets` would ask the hub again in every job, and nodes may have no network.
-    copy = cache_dir("data") / f"{name}-{split}-{fingerprint(asdict(source))}.parquet"
+    copy = _own_copy(name, source, split)
     if not copy.exists():
         buffer = io.BytesIO()
         pq.write_table(_table(load_dataset(source, split)), buffer)
@@ -59,7 +71,10 @@ def load_dataset(source: Source, split: str, streaming: bool = False) -> Any:
     import datasets
 
     try:
-        return datasets.load_dataset(**asdict(source), split=split, streaming=streaming)
+        with data_cache().writing(), model_cache().writing():  # the files themselves go to the hub's cache
+            return datasets.load_dataset(**asdict(source), split=split, streaming=streaming)
+    except UserError:
+        raise
     except Exception as error:  # `datasets` passes on whatever its file systems and HTTP clients raise
         raise UserError(
             f"Cannot load split '{split}' of the data set '{source.path}': {first_line(error)[:200]}\n"

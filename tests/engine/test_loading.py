@@ -82,9 +82,10 @@ def test_an_impossible_placement_names_the_cause(folder, settings, message, monk
         load(folder, **settings)
 
 
-def test_a_spread_model_is_never_left_on_the_cpu(folder, monkeypatch):
-    monkeypatch.setattr(
-        loading, "_device_map", lambda *_: {"": "cpu"}
-    )  # what "auto" gives when GPUs are full
+def test_a_model_too_large_for_its_gpus_is_a_short_error(folder, monkeypatch):
+    def load_weights(*_, **__):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(loading.AutoModelForCausalLM, "from_pretrained", load_weights)
     with pytest.raises(UserError, match="does not fit"):
-        load(folder, spread=True)
+        load(folder)

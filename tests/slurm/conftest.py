@@ -36,9 +36,11 @@ AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=localhost
 AccountingStoragePass={root}/munge.sock
 AccountingStorageTRES=gres/gpu
+AccountingStorageEnforce=limits,qos
 GresTypes=gpu
-NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000 Gres=gpu:2
+NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000 Gres=gpu:2 Features=fast
 PartitionName=gpu Nodes=localhost Default=YES MaxTime=INFINITE State=UP
+PartitionName=other Nodes=localhost MaxTime=INFINITE State=UP
 """
 
 SLURMDBD_CONF = """\
@@ -49,6 +51,12 @@ PidFile={root}/slurmdbd.pid
 StorageType=accounting_storage/mysql
 StorageUser=root
 """
+
+ACCOUNTS = (
+    "add cluster far",
+    "add qos capped set MaxSubmitJobsPerUser=2",
+    "modify user root set qos=normal,capped defaultqos=normal",
+)
 
 
 def succeeds(*command):
@@ -98,7 +106,17 @@ def slurm():
         wait_until((root / "mysql.sock").exists)
         start("slurmdbd", "-D")
         wait_until(lambda: listening(6819) and succeeds("sacctmgr", "--immediate", "add", "cluster", "test"))
+        for command in ACCOUNTS:
+            subprocess.run(["sacctmgr", "--immediate", *command.split()], check=True, capture_output=True)
         start("slurmctld", "-D")
+        # A second cluster, with a controller and no running node: its jobs wait for ever.
+        (root / "far").mkdir()
+        for name in ("state", "spool"):
+            (root / "far" / name).mkdir()
+        far = SLURM_CONF.replace("=test", "=far").replace("{root}/s", "{root}/far/s").format(root=root)
+        (root / "far/slurm.conf").write_text(f"{far}SlurmctldPort=6827\nSlurmdPort=6828\n")
+        shutil.copy(root / "gres.conf", root / "far")
+        start("env", f"SLURM_CONF={root}/far/slurm.conf", "slurmctld", "-D")
         wait_until(lambda: listening(6817))
         start("slurmd", "-D", "-N", "localhost")
         wait_until(lambda: "idle\n" in subprocess.getoutput("sinfo --noheader --format=%T") + "\n")

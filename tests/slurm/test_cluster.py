@@ -1,37 +1,16 @@
 import json
 import re
 import shutil
-import subprocess
 
 import pytest
 
 from icl_lab.analysis.tables import write_tables
 from icl_lab.runs.state import State
+from tests.slurm.commands import SLURM, accounted, job_number, slurm, unbroken
 from tests.support import wait_until
 from tests.troubles import TROUBLED, scored
 
 pytestmark = pytest.mark.slurm
-
-SLURM = ("cluster=slurm", "cluster.cpus=1", "cluster.minutes=30", "save_seconds=0")
-
-
-def slurm(*command):
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
-
-
-def accounted(job, field):
-    return slurm("sacct", "-n", "-X", "-P", f"--jobs={job}", f"--format={field}").split("\n")
-
-
-def job_number(output):
-    (number,) = re.findall(r"as SLURM job (\d+)", output)
-    return number
-
-
-def unbroken(lab, tmp_path, *overrides):
-    local = lab.at(tmp_path / "local")
-    assert local.run(*overrides) == 0
-    return local
 
 
 def held_job(lab, trouble):
@@ -144,8 +123,3 @@ def test_edits_do_not_reach_queued_jobs(lab, data_dir, tmp_path):
     wait_until(lambda: {status.stage for status in lab.statuses()} == {"done", "failed"})
     assert {row["shuffle"] for row in lab.rows()} == {0.4}
     assert "changed after it was submitted (dataset.fingerprint" in lab.statuses()[1].detail
-
-
-def test_a_refused_submission_says_why(lab):
-    code, output = lab.launch(*SLURM, "cluster.partition=nowhere")
-    assert code == 2 and "invalid partition" in output and "Traceback" not in output

@@ -17,6 +17,7 @@ from icl_lab.files import fingerprint
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.method import FITTED, Fitted, Fitting, Method
+from icl_lab.methods.training import Trained
 from icl_lab.prompts.builder import Prompt, PromptBuilder
 from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, ciphered_share
 from icl_lab.runs.format import Settings
@@ -121,6 +122,7 @@ def _check(cell: Cell, shared: Resources) -> None:
         "sampling=balanced or fixed": cell.sampling in ("balanced", "fixed"),
         "cipher.key=per_seed": cell.cipher.key == "per_seed",
         "one label map for all items, such as labels=unrelated": not cell.labels.build().differs_by_item,
+        "model.kernels=false": not (cell.model.kernels and isinstance(method, Trained)),  # no gradients
         "overflow=error": cell.overflow == "error" or not method.in_prompt,
     }
     if method.needs_shared:

@@ -119,9 +119,9 @@ class Prompting:
         model, lengths = self.training.model(self._study.steps, device), sorted(set(self._study.lengths))
         return ([row for k in lengths for row in self._rows(model, k, chunk.items)] for chunk in steps)
 
-    def _loss(self, model: nn.Module, step: int, rng: Generator) -> Tensor:
+    def _loss(self, model: nn.Module, step: int, rng: Generator, rows: slice) -> Tensor:
         documents = self.trained_on.documents(rng, self._study.batch_size, self._study.context + 1)
-        tokens = _beside(model, documents)
+        tokens = _beside(model, documents[rows])
         return nn.functional.cross_entropy(model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten())
 
     def _rows(self, model: nn.Module, k: int, items: range) -> Iterator[Row]:

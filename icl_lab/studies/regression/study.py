@@ -160,10 +160,10 @@ class Comparison:
             for chunk in steps
         )
 
-    def _loss(self, model: nn.Module, step: int, rng: Generator) -> Tensor:
+    def _loss(self, model: nn.Module, step: int, rng: Generator, rows: slice) -> Tensor:
         prompts = self._trained_on.draw(rng, self._study.batch_size, *self._study.stage(step))
-        predictions = model(prompts.xs, prompts.ys)
-        return nn.functional.mse_loss(predictions, torch.from_numpy(prompts.ys).to(predictions))
+        predictions = model(prompts.xs[rows], prompts.ys[rows])
+        return nn.functional.mse_loss(predictions, torch.from_numpy(prompts.ys[rows]).to(predictions))
 
     def _baselines(self, condition: str) -> dict[str, baselines.Estimator]:
         noise, pool = self._conditions[condition].noise, self._trained_on.pool

@@ -1,0 +1,92 @@
+"""What a SLURM job does on its node: its cells in turn, each of which fails alone."""
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import submitit
+
+from icl_lab.cli.planning import prepare
+from icl_lab.runs.execute import execute
+from icl_lab.runs.identity import Job
+from icl_lab.runs.ranks import Ranks
+from icl_lab.runs.state import SlurmJob, State, read_failure, write_failure
+from icl_lab.runs.store import RunStore
+from icl_lab.studies.resources import Resources
+
+# For a job of several cells. The process names the cell in hand in a file. If it ends with a name there,
+# as when it is killed for its memory, a new one takes the cells that are left.
+RESTART_AFTER_A_CRASH = """\
+srun() {
+    export ICL_LAB_IN_HAND=$(mktemp) ICL_LAB_CRASHED=
+    while :; do
+        command srun "$@" && code=0 || code=$?
+        ICL_LAB_CRASHED=$(cat "$ICL_LAB_IN_HAND") && : >"$ICL_LAB_IN_HAND"
+        [ -n "$ICL_LAB_CRASHED" ] || break
+    done
+    rm -f "$ICL_LAB_IN_HAND"
+    return $code
+}"""
+CRASHED = (
+    "Its process was killed or crashed, perhaps for lack of memory (cluster.memory_gb). "
+    "Repeat the command to go on from its saved items."
+)
+
+
+@dataclass(frozen=True)
+class RunCells:
+    """submitit pickles this with its cells, so a queued job never reads the YAML files again."""
+
+    clusters: str | None  # sbatch's --clusters
+
+    def __call__(self, jobs: Sequence[Job]) -> None:
+        """Runs once for each task."""
+        logging.getLogger("icl_lab").setLevel(logging.INFO)
+        logging.getLogger("icl_lab").addHandler(logging.StreamHandler())
+        here = submitit.JobEnvironment()
+        if here.num_tasks > 1:
+            submitit.helpers.TorchDistributedEnvironment().export(
+                set_cuda_visible_devices=False, overwrite=True
+            )
+        ranks, shared = Ranks.join(), Resources()
+        slurm = SlurmJob(here.job_id, self.clusters, Path(here.paths.stdout))
+        for job in jobs:
+            if not ranks.on_main(partial(_is_due, job, slurm)):
+                continue
+            _note_in_hand(job.folder.name, ranks)
+            try:
+                failure = execute(job, partial(prepare, job, shared), ranks, slurm)
+            except SystemExit:  # requeued
+                _note_in_hand("", ranks)
+                raise
+            if failure and not failure.expected:  # a CUDA error, for one, spoils the process for good
+                sys.exit(f"{failure.trace}\nError: {failure.cause}")
+            _note_in_hand("", ranks)
+            if failure:
+                print(f"Error: {failure.cause}", file=sys.stderr)
+        if failed := [job.folder.name for job in jobs if read_failure(job.folder)]:
+            sys.exit(f"Failed: {', '.join(failed)}")  # so that SLURM, too, calls the job failed
+
+    def checkpoint(self, jobs: Sequence[Job]) -> submitit.helpers.DelayedSubmission:
+        """Asks submitit to requeue the job after a timeout too. Its progress is in the runs' folders."""
+        return submitit.helpers.DelayedSubmission(self, jobs)
+
+
+def _is_due(job: Job, slurm: SlurmJob) -> bool:
+    """Not if it has had its turn in an earlier attempt, or has since gone to another job."""
+    state = State.read(job.folder)
+    if RunStore(job.folder).is_done() or read_failure(job.folder):
+        return False
+    if job.folder.name == os.environ.get("ICL_LAB_CRASHED"):
+        write_failure(job.folder, CRASHED, slurm.log)
+        return False
+    return state is None or state.slurm_job in (None, slurm.id)
+
+
+def _note_in_hand(name: str, ranks: Ranks) -> None:
+    if ranks.is_main and (path := os.environ.get("ICL_LAB_IN_HAND")):
+        Path(path).write_text(name)

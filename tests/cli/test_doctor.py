@@ -1,0 +1,57 @@
+import re
+
+import torch
+
+from icl_lab.cli.main import run
+from icl_lab.engine import attention
+from tests.gpu.pretend import pretend_gpus
+
+
+def doctor(lab, capsys, *overrides):
+    code = run(["doctor", *lab.overrides(*overrides)])
+    output = capsys.readouterr().out
+    return code, re.findall(r"FAILED +(.+?)  ", output), " ".join(output.split())
+
+
+def test_a_sound_machine_passes_and_nothing_is_left_behind(lab, capsys):
+    code, failed, output = doctor(lab, capsys)
+    assert (code, failed) == (0, []) and "on cpu, the fast path is" in output and not lab.out.exists()
+
+
+def test_it_scores_on_the_gpus_that_the_sweep_would_use(lab, capsys):
+    with pretend_gpus(4):
+        code, _, output = doctor(lab, capsys, "device=auto", "model.gpus=1,2")
+        assert code == 0 and "4 x Pretend H100" in output
+        assert re.search("on cuda:0, cuda:1, the fast path .* bfloat16 moves it", output)
+        assert doctor(lab, capsys, "device=auto", "model.gpus=8")[:2] == (1, ["GPUs"])
+
+
+def test_a_wrong_kernel_is_found(lab, capsys, monkeypatch):
+    """One that only a GPU calls."""
+    causal = attention._causal
+    monkeypatch.setattr(attention, "_causal", lambda q, k, v, scale: causal(q, k, v, scale * 1.01))
+    with pretend_gpus():
+        code, failed, output = doctor(lab, capsys, "device=auto")
+    assert (code, failed) == (1, ["scores"]) and "Do not trust numbers" in output
+
+
+def test_each_failure_says_what_to_do(lab, capsys, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("ICL_LAB_CACHE", str(tmp_path / "file/cache"))
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    code, failed, output = doctor(lab.at(tmp_path / "file/out"), capsys, "device=cuda", "dataset=sst2")
+    assert (code, failed) == (1, ["icl_lab cache", "output_dir", "hub", "GPUs"])
+    for fix in (
+        "Set ICL_LAB_CACHE",
+        "Set output_dir",
+        "stanfordnlp/sst2. Run the sweep's",
+        "or set device=cpu",
+    ):
+        assert fix in output
+
+
+def test_without_slurm_no_job_is_tried(lab, capsys, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    code, failed, output = doctor(lab, capsys, "cluster=slurm")
+    assert (code, failed) == (1, ["site file"]) and "not on PATH" in output and "On a node" not in output

@@ -1,0 +1,142 @@
+"""Every study and method on pretend GPUs, against the CPU."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from accelerate.state import AcceleratorState
+from transformers import PreTrainedModel
+
+from icl_lab.cli.compose import CONF
+from icl_lab.engine.loading import load_model
+from icl_lab.engine.spreading import spread_over
+from icl_lab.errors import UserError
+from tests.gpu.pretend import NAME, pretend_gpus
+from tests.support import assert_same_rows, run_generated
+from tests.tiny_models import ARCHITECTURES, tiny_model
+
+METHODS = sorted(path.stem for path in (CONF / "method").glob("*.yaml"))
+TRAINED = ("i2cl", "noise_vector", "lora", "ia3", "prompt_tuning")
+GPU = ("device=auto", "model.dtype=float32")
+
+
+def method(name):
+    return [f"method={name}", "limit=4", *["method.epochs=2"] * (name in TRAINED)]
+
+
+def provenance(lab):
+    return json.loads((lab.folders()[0] / "provenance.json").read_text())
+
+
+def used(gpus):
+    """The GPUs on which a layer was computed."""
+    return {gpu for name, gpu in gpus.calls if name in ("linear", "addmm")}
+
+
+def test_the_pretence_refuses_what_a_gpu_refuses():
+    with pretend_gpus(2):
+        first, second, host = torch.ones(2, device="cuda"), torch.ones(2).to(1), torch.ones(2)
+        assert [str(x.device) for x in (first[:1] * 2, second, first.cpu())] == ["cuda:0", "cuda:1", "cpu"]
+        assert first[torch.tensor([0])].is_cuda and (first * torch.tensor(2)).is_cuda
+        for mistake in (lambda: first + host, lambda: first + second, lambda: host[first.long()]):
+            with pytest.raises(RuntimeError, match="different devices"):
+                mistake()
+        with pytest.raises(TypeError, match="on the CPU"):
+            first.numpy()
+        with pytest.raises(RuntimeError, match="ordinal"):
+            host.to("cuda:2")
+    assert not torch.cuda.is_available() or torch.version.cuda
+
+
+@pytest.mark.parametrize("n_gpus", [1, 2])
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *map(method, METHODS),
+        ["scoring=generate", "limit=4"],
+        ["sampling=fixed", "shots=8"],
+        ["study=lens", "shots=3", "study.originals=2"],
+        ["study=martingale", "limit=3"],
+    ],
+    ids=lambda overrides: overrides[0],
+)
+def test_gpus_give_the_cpus_rows(lab, tmp_path, overrides, n_gpus):
+    on_cpu = lab.at(tmp_path / "cpu")
+    assert on_cpu.run(*overrides) == 0
+    with pretend_gpus(4) as gpus:
+        assert lab.run(*overrides, *GPU, f"model.gpus={n_gpus}") == 0
+    assert used(gpus) == set(range(n_gpus)) and provenance(lab)["device"] == NAME
+    assert_same_rows(lab.results(), on_cpu.results())
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_each_architecture_spreads_over_two_gpus(lab, model_folder, tmp_path, architecture):
+    model = f"model.id={model_folder('sentencepiece', architecture)}", "limit=3"
+    on_cpu = lab.at(tmp_path / "cpu")
+    assert on_cpu.run(*model) == 0
+    with pretend_gpus(3) as gpus:
+        assert lab.run(*model, *GPU, "model.gpus=2") == 0
+    assert used(gpus) == {0, 1}
+    assert_same_rows(lab.results(), on_cpu.results())
+
+
+@pytest.mark.parametrize("study", [["study=regression"], ["study=ginc"], ["study=ginc", "study.model=lstm"]])
+def test_training_from_scratch_on_a_gpu(lab, tmp_path, study):
+    on_cpu = lab.at(tmp_path / "cpu")
+    assert run_generated(on_cpu.out, *study) == 0
+    AcceleratorState._reset_state(reset_partial_state=True)
+    with pretend_gpus() as gpus:
+        assert run_generated(lab.out, *study, "device=auto") == 0
+    assert used(gpus) == {0}
+    assert_same_rows(lab.results(), on_cpu.results())
+
+
+@pytest.mark.parametrize("overrides", [["method=icl"], method("i2cl"), method("lora"), ["scoring=generate"]])
+def test_a_gpu_takes_bfloat16_and_stays_near_float32(lab, tmp_path, overrides):
+    on_cpu = lab.at(tmp_path / "cpu")
+    assert on_cpu.run(*overrides, "limit=4") == 0
+    with pretend_gpus():
+        assert lab.run(*overrides, "limit=4", "device=auto") == 0
+    rounded, exact = (np.array([row["logprobs"] for row in each.rows()]) for each in (lab, on_cpu))
+    assert provenance(lab)["dtype"] == "bfloat16" and 0 < np.abs(rounded - exact).max() < 0.5
+
+
+def test_fewer_gpus_than_asked_for_are_named(tmp_path, caplog):
+    tiny_model("llama", num_hidden_layers=8).save_pretrained(tmp_path)
+    with pretend_gpus(3):
+        for spread, count in ((2, 2), (True, 3), (4, 3)):
+            model = load_model(str(tmp_path), None, "float32", "cuda", spread)
+            assert {weight.device.index for weight in model.parameters()} == set(range(count))
+    assert caplog.text.count("spread over 4 GPUs, but only 3") == 1
+
+
+def test_blocks_go_by_free_memory_and_a_tied_head_stays_with_the_embedding(monkeypatch):
+    config = tiny_model("llama", num_hidden_layers=4, tie_word_embeddings=True).config
+    with pretend_gpus(2), monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "mem_get_info", lambda gpu: [(10, 80), (30, 80)][gpu])
+        placed = {name: device.index for name, device in spread_over(config, 2).items()}
+    assert [placed[f"model.layers.{layer}"] for layer in range(4)] == [0, 1, 1, 1]
+    assert (placed["model.embed_tokens"], placed["model.norm"], placed["lm_head"]) == (0, 1, 0)
+
+
+def test_hub_kernels_are_asked_for_and_recorded(lab, tmp_path, monkeypatch):
+    """No kernel can run here, so the step that would fetch one only says that it did."""
+    loaded = []
+    origin = SimpleNamespace(repo_id="someone/activation", revision="abc123")
+    monkeypatch.setattr("kernels.get_loaded_kernels", lambda: loaded)
+    monkeypatch.setattr(
+        PreTrainedModel,
+        "set_use_kernels",
+        lambda _, use, *__: loaded.extend([SimpleNamespace(repo_info=origin)] * use),
+    )
+    plain = lab.at(tmp_path / "plain")
+    with pretend_gpus():
+        assert plain.run(*GPU, "limit=2") == 0 and not loaded
+        assert lab.run(*GPU, "limit=2", "model.kernels=true") == 0
+    assert provenance(lab)["kernels"] == {"someone/activation": "abc123"} and not provenance(plain)["kernels"]
+    assert Path(*lab.results()) != Path(*plain.results())
+    with pytest.raises(UserError, match=r"needs model\.kernels=false"):
+        lab.run("model.kernels=true", "method=lora")
