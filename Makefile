@@ -3,13 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 OUT ?= outputs
 ARGS ?=
+# PyTorch's build: cpu, cu126, cu129 or cu130. Left empty, the one that is installed stays, or pip's default.
+TORCH ?=
+TORCH_INDEX ?= https://download.pytorch.org/whl/$(TORCH)
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 # The folder reaches commands as a variable, so that no character in its name means anything to the shell.
 export ICL_LAB_OUT := $(value OUT)
 
-.PHONY: run install tables status report test test-slurm test-install check bench
+.PHONY: run install python torch doctor tables status report test test-slurm test-install test-lowest check bench
 
 run: install
 	$(BIN)/python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6 "output_dir='$$ICL_LAB_OUT'" $(ARGS)
@@ -17,14 +21,31 @@ run: install
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml constraints.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+python:
+	@if [ -e $(BIN)/python ]; then \
+	    $(BIN)/python $(RECENT) && test -e $(BIN)/pip || { echo "Error: $(VENV) has a Python older than 3.11, or no pip. \
+	Remove that folder, and repeat the command with PYTHON=<a Python 3.11 or later>." >&2; exit 1; }; \
+	else \
+	    $(PYTHON) $(RECENT) || { echo "Error: icl_lab needs Python 3.11 or later, and $(PYTHON) is \
+	$$($(PYTHON) --version 2>&1). Name another, as in: make PYTHON=python3.12" >&2; exit 1; }; \
+	    $(PYTHON) -m venv $(VENV); \
+	fi
+
+torch: python
+ifneq ($(TORCH),)
+	$(BIN)/python -m pip install --quiet --index-url $(TORCH_INDEX) "$$(grep ^torch== constraints.txt)+$(TORCH)"
+endif
+
+$(VENV)/.installed: pyproject.toml constraints.txt | torch
 	$(INSTALL) ".[dev]"
 	touch $@
 
 $(VENV)/.installed-bench: $(VENV)/.installed
 	$(INSTALL) ".[bench]"
 	touch $@
+
+doctor: install
+	@$(BIN)/python launch.py doctor "output_dir='$$ICL_LAB_OUT'" $(ARGS)
 
 tables status report: install
 	@$(BIN)/python launch.py $@ "$$ICL_LAB_OUT"
@@ -33,10 +54,14 @@ test: install
 	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)
 
 test-slurm: install
+	$(BIN)/python -c 'import icl_lab.checkpoints as c; c.find_checkpoint("distilbert/distilgpt2", None).fetch_weights()'
 	tests/slurm/in-private-network $(BIN)/python -m pytest -m slurm tests/slurm $(ARGS)
 
 test-install: install
 	tests/installed/check $(BIN)/python
+
+test-lowest: python
+	tests/installed/lowest $(BIN)/python $(ARGS)
 
 check: install
 	$(BIN)/ruff check .
