@@ -4,8 +4,8 @@ VENV ?= .venv
 OUT ?= outputs
 ARGS ?=
 # PyTorch's build: cpu, cu126, cu129 or cu130. Left empty, the one that is installed stays, or pip's default.
-TORCH ?=
-TORCH_INDEX ?= https://download.pytorch.org/whl/$(TORCH)
+TORCH =
+TORCH_INDEX = https://download.pytorch.org/whl/$(TORCH)
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable

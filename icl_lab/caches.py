@@ -30,25 +30,27 @@ class Cache(NamedTuple):
             f"Set {self.variable} to a folder that has room and that every node sees."
         )
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        """Name this cache if an error inside, or any error behind it, came from writing there."""
-        try:
-            yield
-        except Exception as raised:
-            error: BaseException | None = raised
-            while error is not None:
-                if cause := next((words for words in FULL if words in str(error)), None):
-                    raise self.refusal(cause) from raised
-                if isinstance(error, OSError) and error.errno in UNWRITABLE and self._holds(error.filename):
-                    raise self.refusal(str(error.strerror)) from raised
-                error = error.__cause__ or error.__context__
-            raise
-
-    def _holds(self, filename: object) -> bool:
+    def holds(self, filename: object) -> bool:
         """Also true of a parent that could not be made."""
         path, folder = Path(str(filename)).resolve(), self.folder.resolve()
         return filename is not None and (path.is_relative_to(folder) or folder.is_relative_to(path))
+
+
+@contextmanager
+def writing(*caches: Cache) -> Iterator[None]:
+    """Name the cache at fault, if an error inside, or any error behind it, came from writing to one."""
+    try:
+        yield
+    except Exception as raised:
+        error: BaseException | None = raised
+        while error is not None:
+            named = [cache for cache in caches if cache.holds(getattr(error, "filename", None))]
+            if cause := next((words for words in FULL if words in str(error)), None):
+                raise UserError("\n".join(str(cache.refusal(cause)) for cache in named or caches)) from raised
+            if named and isinstance(error, OSError) and error.errno in UNWRITABLE:
+                raise named[0].refusal(str(error.strerror)) from raised
+            error = error.__cause__ or error.__context__
+        raise
 
 
 def _cache(name: str, variable: str, below_home: str) -> Cache:

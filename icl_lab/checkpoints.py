@@ -9,7 +9,7 @@ from typing import Any
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
-from icl_lab.caches import hub_closed, model_cache
+from icl_lab.caches import hub_closed, model_cache, writing
 from icl_lab.errors import UserError, first_line
 from icl_lab.files import cache_dir, file_fingerprint, fingerprint, read_json, write_json
 
@@ -150,7 +150,7 @@ def _local(folder: Path) -> Checkpoint:
 
 def _download(repo: str, revision: str | None, patterns: Sequence[str]) -> Path:
     try:
-        with model_cache().writing():
+        with writing(model_cache()):
             folder = huggingface_hub.snapshot_download(
                 repo, revision=revision, allow_patterns=list(patterns), ignore_patterns=["*/*"]
             )

@@ -2,11 +2,14 @@
 
 import logging
 import os
+import signal
 import sys
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import submitit
 
@@ -35,13 +38,15 @@ CRASHED = (
     "Its process was killed or crashed, perhaps for lack of memory (cluster.memory_gb). "
     "Repeat the command to go on from its saved items."
 )
+OUT_OF_TIME = "It ran out of time again and again. Raise cluster.minutes or cluster.requeues."
 
 
-@dataclass(frozen=True)
+@dataclass
 class RunCells:
     """submitit pickles this with its cells, so a queued job never reads the YAML files again."""
 
     clusters: str | None  # sbatch's --clusters
+    timeouts: Counter[str] = field(default_factory=Counter)  # by run; pickled again at each requeue
 
     def __call__(self, jobs: Sequence[Job]) -> None:
         """Runs once for each task."""
@@ -54,15 +59,13 @@ class RunCells:
             )
         ranks, shared = Ranks.join(), Resources()
         slurm = SlurmJob(here.job_id, self.clusters, Path(here.paths.stdout))
+        requeue = signal.getsignal(signal.SIGUSR2)  # submitit's
         for job in jobs:
             if not ranks.on_main(partial(_is_due, job, slurm)):
                 continue
             _note_in_hand(job.folder.name, ranks)
-            try:
-                failure = execute(job, partial(prepare, job, shared), ranks, slurm)
-            except SystemExit:  # requeued
-                _note_in_hand("", ranks)
-                raise
+            signal.signal(signal.SIGUSR2, partial(self._interrupt, requeue, job, slurm, ranks))
+            failure = execute(job, partial(prepare, job, shared), ranks, slurm)
             if failure and not failure.expected:  # a CUDA error, for one, spoils the process for good
                 sys.exit(f"{failure.trace}\nError: {failure.cause}")
             _note_in_hand("", ranks)
@@ -70,6 +73,18 @@ class RunCells:
                 print(f"Error: {failure.cause}", file=sys.stderr)
         if failed := [job.folder.name for job in jobs if read_failure(job.folder)]:
             sys.exit(f"Failed: {', '.join(failed)}")  # so that SLURM, too, calls the job failed
+
+    def _interrupt(self, requeue: Any, job: Job, slurm: SlurmJob, ranks: Ranks, *signalled: Any) -> None:
+        """At the time limit or a preemption. A cell that never ends must not hold up those behind it."""
+        _note_in_hand("", ranks)
+        if ranks.is_main and requeue.__self__.has_timed_out() and not RunStore(job.folder).is_done():
+            self.timeouts[job.folder.name] += 1
+            if self.timeouts[job.folder.name] > job.cell.launcher["max_num_timeout"]:
+                write_failure(job.folder, OUT_OF_TIME, slurm.log)
+        try:
+            requeue(*signalled)
+        except Exception as error:  # no fault of the cell's: SLURM may be requeueing the job already
+            sys.exit(f"Stopped: {error}")
 
     def checkpoint(self, jobs: Sequence[Job]) -> submitit.helpers.DelayedSubmission:
         """Asks submitit to requeue the job after a timeout too. Its progress is in the runs' folders."""
@@ -79,12 +94,12 @@ class RunCells:
 def _is_due(job: Job, slurm: SlurmJob) -> bool:
     """Not if it has had its turn in an earlier attempt, or has since gone to another job."""
     state = State.read(job.folder)
+    owner = state.slurm_job if state else None
     if RunStore(job.folder).is_done() or read_failure(job.folder):
         return False
-    if job.folder.name == os.environ.get("ICL_LAB_CRASHED"):
+    if job.folder.name == os.environ.get("ICL_LAB_CRASHED") and owner == slurm.id:
         write_failure(job.folder, CRASHED, slurm.log)
-        return False
-    return state is None or state.slurm_job in (None, slurm.id)
+    return job.folder.name != os.environ.get("ICL_LAB_CRASHED") and owner in (None, slurm.id)
 
 
 def _note_in_hand(name: str, ranks: Ranks) -> None:

@@ -70,23 +70,26 @@ def device_for(cell: Cell) -> Literal["cpu", "cuda"]:
     return "cuda" if wanted and usable_gpus() else "cpu"
 
 
-def _pin(cell: Cell, shared: Resources, n_ranks: int) -> Cell:
-    """Settle whatever a job could otherwise decide differently on another day or node."""
-    on_slurm = cell.cluster.name == "slurm"
-    gpus, device = gpus_for(cell), device_for(cell)
-    if on_slurm:
+def check_resources(cell: Cell, n_ranks: int = 1) -> None:
+    if cell.cluster.name == "slurm":
         sbatch.options(cell)  # refuses what sbatch must not get
+        n_ranks = cell.launcher["tasks_per_node"]
     study: Study = cell.study.build()
-    several_ranks = (cell.launcher["tasks_per_node"] if on_slurm else n_ranks) > 1
-    if several_ranks and not study.splits_over_ranks:
+    if n_ranks > 1 and not study.splits_over_ranks:
         raise UserError(f"study={study.name} trains in one process. Use one rank (cluster.tasks=1).")
-    if not study.pretrained:
-        return replace(cell, device=device)
-    if device == "cuda" and gpus > 1 and several_ranks:
+    if n_ranks > 1 and gpus_for(cell) > 1 and device_for(cell) == "cuda":
         raise UserError(
             "A job either spreads one model over GPUs or runs several ranks, not both. "
             "Use one rank, or one GPU for each (model.gpus=1)."
         )
+
+
+def _pin(cell: Cell, shared: Resources, n_ranks: int) -> Cell:
+    """Settle whatever a job could otherwise decide differently on another day or node."""
+    check_resources(cell, n_ranks)
+    gpus, device = gpus_for(cell), device_for(cell)
+    if not cell.study.build().pretrained:
+        return replace(cell, device=device)
     dtype = auto_dtype(device) if cell.model.dtype == "auto" else cell.model.dtype
     checkpoint = shared.checkpoint(cell)
     revision = checkpoint.revision if checkpoint.on_hub else None

@@ -131,9 +131,10 @@ def submitting(cell: Cell, code: Path, n_cells: int = 1) -> Iterator[submitit.Sl
         raise _refusal(str(error)) from error
 
 
-def test_only(cell: Cell) -> str:
-    """What sbatch says of the very script that this cell would submit."""
+def test_only(cell: Cell, n_jobs: int) -> str:
+    """What sbatch says of the script that would submit so many jobs like this cell's."""
     with submitting(cell, Path()) as executor:
+        executor.parameters["map_count"] = min(n_jobs, MAX_ARRAY)
         script = executor._make_submission_file_text("true", "")
         answer = subprocess.run(["sbatch", "--test-only"], input=script, capture_output=True, text=True)
     if answer.returncode:

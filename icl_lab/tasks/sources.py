@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
 
-from icl_lab.caches import data_cache, model_cache
+from icl_lab.caches import data_cache, model_cache, writing
 from icl_lab.config import DatasetConfig, Source
 from icl_lab.errors import UserError, first_line
 from icl_lab.files import cache_dir, fingerprint, write_atomic
@@ -71,7 +71,7 @@ def load_dataset(source: Source, split: str, streaming: bool = False) -> Any:
     import datasets
 
     try:
-        with data_cache().writing(), model_cache().writing():  # the files themselves go to the hub's cache
+        with writing(data_cache(), model_cache()):  # the files themselves go to the hub's cache
             return datasets.load_dataset(**asdict(source), split=split, streaming=streaming)
     except UserError:
         raise

@@ -51,6 +51,12 @@ def test_each_failure_says_what_to_do(lab, capsys, monkeypatch, tmp_path):
         assert fix in output
 
 
+def test_a_corpus_that_is_yet_to_be_counted_needs_the_hub(lab, capsys, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    code, failed, output = doctor(lab, capsys, "frequencies=wikipedia")
+    assert (code, failed) == (1, ["hub"]) and "not on disk: wikimedia/wikipedia" in output
+
+
 def test_without_slurm_no_job_is_tried(lab, capsys, monkeypatch):
     monkeypatch.setenv("PATH", "")
     code, failed, output = doctor(lab, capsys, "cluster=slurm")

@@ -1,6 +1,8 @@
 """A hub that refuses, or is not there: a local server stands in for it."""
 
+import errno
 import json
+import os
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -10,8 +12,10 @@ from huggingface_hub import constants, is_offline_mode
 from transformers import LlamaModel
 
 from icl_lab.checkpoints import find_checkpoint
+from icl_lab.config import Source
 from icl_lab.errors import UserError
 from icl_lab.files import read_json
+from icl_lab.tasks.sources import load_dataset
 from tests.support import PRETEND_GPUS
 
 
@@ -103,3 +107,13 @@ def test_a_cache_that_cannot_be_written_is_named_with_its_variable(tmp_path, mon
         monkeypatch.setattr(constants, variable, folder)
     with pytest.raises(UserError, match=f"cache, {folder}: Not a directory. Set {variable} to"):
         find_checkpoint("distilbert/distilgpt2", None)
+
+
+def test_a_full_disk_is_blamed_on_the_cache_that_holds_the_file(monkeypatch, tmp_path):
+    def load(**_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(tmp_path / "hub/blob"))
+
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("datasets.load_dataset", load)
+    with pytest.raises(UserError, match=r"^Cannot write to the model cache[^\n]*HF_HUB_CACHE[^\n]*$"):
+        load_dataset(Source("someone/data"), "train")

@@ -30,6 +30,9 @@ SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 KillWait=2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
+SlurmctldParameters=preempt_send_user_signal
 JobRequeue=0
 ReturnToService=2
 AccountingStorageType=accounting_storage/slurmdbd
@@ -40,7 +43,7 @@ AccountingStorageEnforce=limits,qos
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000 Gres=gpu:2 Features=fast
 PartitionName=gpu Nodes=localhost Default=YES MaxTime=INFINITE State=UP
-PartitionName=other Nodes=localhost MaxTime=INFINITE State=UP
+PartitionName=other Nodes=localhost PriorityTier=9 MaxTime=INFINITE State=UP
 """
 
 SLURMDBD_CONF = """\

@@ -1,5 +1,6 @@
 import json
 import re
+import shlex
 import shutil
 
 import pytest
@@ -40,9 +41,9 @@ def test_an_array_ends_in_the_tables_of_a_local_run(lab, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("interruption", "minutes", "logged"),
     [
-        (("scancel", "--signal=USR2"), 30, "this job is preempted"),
-        (("scancel", "--signal=USR2"), 5, "this job is timed-out"),  # how submitit reads it in a short job
-        (("scontrol", "requeue"), 30, "Bypassing signal SIGTERM"),  # ends in SIGKILL
+        ("sbatch -p other -c 2 -o /dev/null --wrap='sleep 3'", 30, "this job is preempted"),
+        ("scancel --signal=USR2 {}", 5, "this job is timed-out"),  # how submitit reads it in a short job
+        ("scontrol requeue {}", 30, "Bypassing signal SIGTERM"),  # ends in SIGKILL
     ],
     ids=["preemption", "timeout", "requeue"],
 )
@@ -51,7 +52,7 @@ def test_an_interrupted_job_resumes(lab, trouble, tmp_path, interruption, minute
     launcher = lab.start(*SLURM, TROUBLED, f"cluster.minutes={minutes}")
     job = held_job(lab, trouble)
     log = State.read(lab.folders()[0]).log
-    slurm(*interruption, job)
+    slurm(*shlex.split(interruption.format(job)))
     wait_until(lambda: slurm("squeue", "-h", "-j", job, "-o", "%T") == "PENDING")
     assert [status.stage for status in lab.statuses()] == ["waiting"]
     (trouble / "hold").unlink()

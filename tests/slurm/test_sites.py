@@ -81,6 +81,20 @@ def test_in_a_packed_job_each_cell_fails_resumes_and_reports_alone(lab, trouble,
     assert lab.results() == unbroken(lab, tmp_path, "shots=3,4,5,6").results()
 
 
+def test_a_cell_that_never_ends_gives_way_to_the_next(lab, trouble):
+    (trouble / "hold").touch()
+    short = "cluster.minutes=5", "cluster.requeues=1"  # in so short a job, submitit takes USR2 for a timeout
+    launcher = lab.start(*SLURM, *short, TROUBLED, "limit=12,1", "cluster.max_jobs=1")
+    for _ in range(2):
+        wait_until((trouble / "held").exists)
+        (job,) = {status.job for status in lab.statuses()}
+        slurm("scancel", "--signal=USR2", job)
+        wait_until(lambda job=job: slurm("squeue", "-h", "-j", job, "-o", "%T") == "PENDING")
+        (trouble / "held").unlink()
+    output = launcher.communicate(timeout=300)[0]
+    assert "ran out of time again and again" in output and "1 done, 1 failed" in output, output
+
+
 def test_a_key_beats_a_variable_and_a_variable_fills_a_gap(held, monkeypatch):
     variables = {
         "PARTITION": "other",
@@ -146,6 +160,10 @@ def test_the_doctor_checks_a_node(lab, monkeypatch, capsys):
 
     code, output = doctor("cluster.qos=unknown")
     assert code == 1 and re.search("FAILED site file .*Invalid qos", output) and "On a node" not in output
+
+    code, output = doctor("cluster.qos=capped", "seed=0,1,2")
+    assert code == 1 and re.search("FAILED site file .*cluster.max_jobs=N", output), output
+    assert "not both" in doctor("cluster.tasks=2", "model.gpus=2")[1]
 
     code, output = doctor("cluster.setup=['echo no such module; exit 3']")
     assert code == 1 and re.search("FAILED job .*cluster.setup.*no such module", output)

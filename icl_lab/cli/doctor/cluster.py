@@ -13,6 +13,7 @@ from icl_lab.caches import model_cache, own_cache
 from icl_lab.cli import sbatch, slurm
 from icl_lab.cli.doctor import device, hub, machine
 from icl_lab.cli.doctor.lines import Line, check
+from icl_lab.cli.planning import check_resources
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
 from icl_lab.runs import queue
@@ -23,8 +24,11 @@ LOG_LINES = 6
 
 def site_checks(cells: Sequence[Cell]) -> Iterator[Line]:
     """One line for each set of resources that the sweep asks for."""
-    for cell in {repr([cell.cluster, cell.launcher]): cell for cell in cells}.values():
-        yield check("site file", _test_only, cell)
+    resources = [repr([cell.cluster, cell.launcher]) for cell in cells]
+    for same in dict.fromkeys(resources):
+        yield check(
+            "site file", _test_only, [cell for cell, own in zip(cells, resources, strict=True) if own == same]
+        )
 
 
 def node_checks(cells: Sequence[Cell]) -> Iterator[Line]:
@@ -33,10 +37,13 @@ def node_checks(cells: Sequence[Cell]) -> Iterator[Line]:
     yield from found
 
 
-def _test_only(cell: Cell) -> str:
+def _test_only(cells: Sequence[Cell]) -> str:
     slurm.require_commands()
+    for cell in cells:
+        check_resources(cell)
+    count = min(len(cells), cell.cluster.max_jobs or len(cells))
     asked = (f"--{name}" + f"={value}" * (value is not True) for name, value in sbatch.options(cell).items())
-    return f"sbatch takes {' '.join(asked)}\n{slurm.test_only(cell)}"
+    return f"sbatch takes {count} x {' '.join(asked)}\n{slurm.test_only(cell, count)}"
 
 
 def _run_job(cells: Sequence[Cell], found: list[Line]) -> str:

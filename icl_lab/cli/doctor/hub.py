@@ -1,16 +1,19 @@
 """Whether a sweep's models and data are on disk, or can be fetched."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
 
-from icl_lab.caches import model_cache
+from icl_lab.caches import hub_closed, model_cache
 from icl_lab.checkpoints import cached_checkpoint
 from icl_lab.cli.doctor.machine import free_gb
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
+from icl_lab.prompts.frequencies import Corpus
+from icl_lab.studies.resources import Resources
 from icl_lab.tasks.sources import needs_hub
 
 TIMEOUT = 10  # seconds; a node without network often drops packets without a word
@@ -55,10 +58,21 @@ def _not_on_disk(cells: Sequence[Cell]) -> dict[tuple[str, str], tuple[str | Non
             found = cached_checkpoint(source, model.revision)
             if not found or (model.has_weights and not found.has_weights()):
                 wanted[source, "model"] = model.revision, model.has_weights
+    resources = Resources()
     for cell in pretrained:
         if (data := cell.dataset.source) and needs_hub(cell.dataset, cell.data_dir):
             wanted[data.path, "dataset"] = data.revision, False
+        if isinstance(corpus := cell.frequencies.build(), Corpus) and not _is_counted(
+            cell, corpus, resources
+        ):
+            wanted[corpus.source.path, "dataset"] = corpus.source.revision, False
     return wanted
+
+
+def _is_counted(cell: Cell, corpus: Corpus, resources: Resources) -> bool:
+    with hub_closed(), suppress(UserError):
+        return Path(corpus.source.path).is_dir() or resources.unit(cell).alphabet is not None
+    return False
 
 
 def _reach(repo: str, kind: str, revision: str | None, with_weights: bool) -> float:
