@@ -40,10 +40,6 @@ $(VENV)/.installed: pyproject.toml constraints.txt | torch
 	$(INSTALL) ".[dev]"
 	touch $@
 
-$(VENV)/.installed-bench: $(VENV)/.installed
-	$(INSTALL) ".[bench]"
-	touch $@
-
 doctor: install
 	@$(BIN)/python launch.py doctor "output_dir='$$ICL_LAB_OUT'" $(ARGS)
 
@@ -69,5 +65,5 @@ check: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-bench
+bench: install
 	$(BIN)/python -m benchmarks.run $(ARGS)

@@ -19,37 +19,37 @@ limit: ${dataset.limit}  # test items: a random subsample, the same for every se
 sampling: ${if_set:${shots_per_class},balanced,priority}  # priority | random (per item), fixed | balanced (one set for all items)
 paired: true  # false draws each cipher's demonstrations separately, as the paper's authors do
 retokenize: false  # true decodes the ciphered ids and tokenizes the text again, as they do
-scoring: logprob  # logprob | generate (greedy, then parsed)
+scoring: logprob  # logprob (the likeliest choice) | generate (greedy text, searched for a choice)
 chat: false  # true wraps the prompt in the model's chat template
 overflow: error  # a prompt past the context: error | drop (leave out whole demonstrations)
 
 model:
   id: ???  # hub id or folder
-  revision: null  # hub branch, tag or commit; null keeps the commit first seen
+  revision: null  # hub branch, tag or commit; null or a name keeps the commit first seen
   dtype: auto  # auto (float32 on a CPU, bfloat16 on a GPU) | float32 | bfloat16 | float16
   gpus: 1  # more than 1 spreads the model over so many GPUs
   kernels: false  # true lets transformers fetch GPU kernels from the hub and use them
-  max_length: null  # a context length below the model's own
+  max_length: null  # a context length below the model's own; overflow=drop fits the prompts to it
 
 dataset:
-  template: minimal  # minimal (the cipher paper's) | natural | continuation (multiple choice only)
-  train_split: train
-  test_split: test
-  label_column: label
+  template: minimal  # the prompt's wording: minimal (the cipher paper's) | natural | continuation (multiple choice only)
+  train_split: train  # the split from which demonstrations are drawn
+  test_split: test  # the split whose rows are the items
+  label_column: label  # the column that holds the answer
   skip_labels: []  # rows with these label values are left out
   carve_test: null  # for a hub data set with a single split: rows set aside for testing
   holdout: null  # test on so many rows of the pool, to choose settings without seeing the test split
   per_class: 5  # demonstrations per class for methods that share one set
   blank_column: null  # a column whose _ gives templates {before_blank} and {after_blank}
   pool_limit: 100000  # a larger train split is subsampled, the same for every seed
-  shuffle: 0.5
-  limit: null
+  shuffle: 0.5  # the default of shuffle for this data set
+  limit: null  # the default of limit for this data set
 
 cipher:
-  unit: token  # token | word | letter
+  unit: token  # what is substituted: token | word | letter
   bands: null  # Zipfian frequency bands; null is 10 (for letters 1), and 1 turns them off
-  key: per_seed  # per_seed | per_item
-  words: all  # all | nouns | a file with one word a line
+  key: per_seed  # per_seed (one key for all items) | per_item
+  words: all  # which words may be ciphered: all | nouns | a file with one word a line
 
 cluster:  # read with cluster=slurm; conf/site/example.yaml explains each key
   partition: null
@@ -69,11 +69,11 @@ cluster:  # read with cluster=slurm; conf/site/example.yaml explains each key
   setup: []
   wait: true
 
-device: auto  # auto | cpu | cuda
+device: auto  # auto | cpu | cuda; it changes the numbers only through model.dtype=auto and by rounding
 batch_tokens: null  # tokens per batch; null suits the device
-save_seconds: 20  # how often progress is saved
+save_seconds: 20  # how often progress is saved, at most 60
 data_dir: null  # read <data_dir>/<dataset>/<split>.parquet in place of the hub
-output_dir: outputs
+output_dir: outputs  # where runs, tables and the report go
 
 force: false  # true runs finished cells again
 dry_run: false  # true lists the cells and the tokens to score, and runs nothing
@@ -81,6 +81,7 @@ prefetch: false  # true downloads models and data and counts frequencies, and ru
 show_item: null  # a test item's number: print its plain and ciphered prompts, and run nothing
 
 hydra:
+  output_subdir: null
   job:
     name: icl_lab
   sweep:
@@ -112,5 +113,5 @@ hydra:
 
       Groups (group=option):
       $APP_CONFIG_GROUPS
-      All keys of this config (docs/configuration.md explains them; try `study=ginc --help`):
+      All keys of this config (docs/keys.md explains them; try `study=ginc --help`):
       $CONFIG

@@ -67,9 +67,9 @@ def run_cell(model: Any, tokenizer: Any, *overrides: str, output_dir: str | Path
     from icl_lab.cli.sweep import run_in_process
     from icl_lab.studies.in_memory import InMemory
 
-    shared, cells = InMemory(model, tokenizer), compose_cells(["~site", *overrides])
+    resources, cells = InMemory(model, tokenizer), compose_cells(["~site", *overrides])
     folder = Path(output_dir).expanduser().absolute()
-    jobs = run_in_process([replace(shared.serving(cell), output_dir=folder) for cell in cells], shared)
+    jobs = run_in_process([replace(resources.serving(cell), output_dir=folder) for cell in cells], resources)
     return _rows([open_run(job.folder) for job in jobs])
 
 

@@ -1,16 +1,18 @@
 """One cell's configuration, as frozen dataclasses. Defaults and what each key means are in conf/."""
 
-import hashlib
+import os
 import pkgutil
-import sys
 from collections.abc import Mapping
-from dataclasses import asdict, field
+from dataclasses import field
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
+from icl_lab.declarations import Declared, Neutral
+from icl_lab.declarations import component_settings as component_settings  # public under this name too
 from icl_lab.errors import UserError, first_line
 
 T = TypeVar("T")
@@ -22,22 +24,42 @@ STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Count = Annotated[int, Field(ge=0, strict=True)]
-Positive = Annotated[int, Field(ge=1, strict=True)]
-UserPath = Annotated[Path, BeforeValidator(lambda path: Path(str(path)).expanduser().absolute())]
+Whole = Annotated[int, Field(gt=-(2**63), lt=2**63, strict=True)]  # as parquet stores it
+Count = Annotated[Whole, Field(ge=0)]
+Positive = Annotated[Whole, Field(ge=1)]
+UserPath = Annotated[Path, BeforeValidator(lambda value: _path(value))]
+InModel = Annotated[T, Declared(through="model")]
+InData = Annotated[T, Declared(through="dataset.fingerprint")]
+InFormat = Annotated[T, Declared(through="dataset.format")]
 Label = Annotated[
     str, BeforeValidator(lambda value: str(value).lower() if isinstance(value, bool) else value)
 ]
+
+
+def _path(value: Any) -> Path:
+    if not isinstance(value, str | Path | int | float) or isinstance(value, bool) or value == "":
+        raise ValueError("it should be a path")
+    path = Path(os.path.expanduser(str(value))).absolute()  # noqa: PTH111 (pathlib's raises for ~nobody)
+    if (
+        max(len(os.fsencode(part)) for part in path.parts) > 255
+        or len(bytes(path)) > 3800
+        or "\0" in str(path)
+    ):
+        raise ValueError("it should be a path that the file system takes, with no name over 255 bytes")
+    return path
 
 
 def _listed(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+_adapter: Any = cache(TypeAdapter)  # slow to make
+
+
 def parse(kind: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """Build a config dataclass from plain values, or say which keys are wrong."""
     try:
-        return TypeAdapter(kind).validate_python(values)
+        return _adapter(kind).validate_python(values)
     except ValidationError as error:
         raise UserError("\n".join(_explain(fault, prefix) for fault in error.errors())) from None
 
@@ -48,7 +70,8 @@ def _explain(fault: Mapping[str, Any], prefix: str) -> str:
         return f"'{key}' is not a config key. `--help` lists the keys."
     if fault["type"] == "missing":
         return f"'{key}' is not set. Give it a value."
-    return f"{key}={fault['input']} is not allowed: {fault['msg'].replace('Input should', 'it should')}."
+    why = fault["msg"].replace("Input should", "it should").removeprefix("Value error, ")
+    return f"{key}={'null' if fault['input'] is None else fault['input']!s:.80} is not allowed: {why}."
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -70,34 +93,15 @@ class Component:
         return parse(kind, self.params, f"{self.group}.")
 
 
-def component_settings(key: str, component: Any, prefix: str | None = None) -> dict[str, Any]:
-    """A built component's name and each of its fields, for a run's identity."""
-    fields = {
-        f"{prefix or key}.{name}": ",".join(map(str, value)) if isinstance(value, tuple | list) else value
-        for name, value in asdict(component).items()
-    }
-    kind = type(component)
-    if not _is_ours(kind):  # so that neither the class nor an edit of it can pass for something else
-        if _is_ours(next(base for base in kind.__mro__ if "name" in vars(base))):
-            raise UserError(f"{kind.__name__} would pass for {key}={component.name}. Give it its own `name`.")
-        if source := getattr(sys.modules[kind.__module__], "__file__", None):  # a notebook has none
-            fields[f"{prefix or key}.code"] = hashlib.sha256(Path(source).read_bytes()).hexdigest()[:8]
-    return {key: component.name, **fields}
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("icl_lab.")
-
-
 @dataclass(frozen=True, config=STRICT)
 class ModelConfig:
-    id: str
-    revision: str | None
-    dtype: Literal["auto", "float32", "bfloat16", "float16"]
-    gpus: Count
-    max_length: Positive | None
-    tokenizer: str | None = None  # the overlap learner's; every other model brings its own
-    kernels: bool = False
+    id: InModel[str]
+    revision: InModel[str | None]
+    dtype: InModel[Literal["auto", "float32", "bfloat16", "float16"]]
+    gpus: Neutral[Count]
+    max_length: Annotated[Positive | None, Declared(when=lambda cell: cell.overflow == "drop", was=None)]
+    tokenizer: InModel[str | None] = None  # the overlap learner's; every other model brings its own
+    kernels: Annotated[bool, Declared(was=False)] = False
 
     @property
     def has_weights(self) -> bool:
@@ -123,42 +127,44 @@ class Template:
 
 @dataclass(frozen=True, config=STRICT)
 class DatasetConfig:
-    name: str
-    source: Source | None  # None: the data ships in the package
-    train_split: str
-    test_split: str
-    label_column: str
-    label_values: tuple[str, ...]  # the label column's values, in the order of the choices
-    skip_labels: tuple[str, ...]  # rows with these values are left out
-    carve_test: Positive | None  # for a hub data set with one split: rows set aside as the test split
-    holdout: Positive | None  # test on so many pool rows in place of the test split
-    per_class: Positive
-    blank_column: str | None
-    pool_limit: Positive | None
+    name: Annotated[str, Declared(through="dataset")]
+    source: InData[Source | None]  # None: the data ships in the package
+    train_split: InData[str]
+    test_split: InData[str]
+    label_column: InData[str]
+    label_values: InData[tuple[str, ...]]  # the label column's values, in the order of the choices
+    skip_labels: InData[tuple[str, ...]]  # rows with these values are left out
+    carve_test: InData[Positive | None]  # for a hub data set with one split: rows set aside as the test split
+    holdout: Annotated[
+        Positive | None, Declared(was=None)
+    ]  # test on so many pool rows in place of the test split
+    per_class: Annotated[Positive, Declared(through="shots")]
+    blank_column: InFormat[str | None]
+    pool_limit: InData[Positive | None]
     template: str
-    templates: dict[str, Template]
-    shuffle: Share
-    limit: Positive | None
+    templates: InFormat[dict[str, Template]]
+    shuffle: Annotated[Share, Declared(through="shuffle")]
+    limit: Annotated[Positive | None, Declared(through="limit")]
 
 
 @dataclass(frozen=True, config=STRICT)
 class FileDataset(DatasetConfig):
     """`dataset=file`. Its labels may be left to the data, and it writes its own `templates`."""
 
-    label_values: tuple[Label, ...] | None  # type: ignore[assignment]
-    skip_labels: tuple[Label, ...]
-    train: UserPath
-    test: UserPath | None
-    test_share: Annotated[float, Field(gt=0, lt=1)]
-    split_seed: Count
-    text_column: str
-    choice_columns: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] | None
-    label_names: tuple[Label, ...] | dict[Label, Label] | None
-    input: str | None
-    cue: str | None
-    encoding: str
-    sheet: str | None
-    test_sheet: str | None
+    label_values: InData[tuple[Label, ...] | None]  # type: ignore[assignment]
+    skip_labels: InData[tuple[Label, ...]]
+    train: InData[UserPath]
+    test: InData[UserPath | None]
+    test_share: InData[Annotated[float, Field(gt=0, lt=1)]]
+    split_seed: InData[Count]
+    text_column: InData[str]
+    choice_columns: InData[Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] | None]
+    label_names: InData[tuple[Label, ...] | dict[Label, Label] | None]
+    input: InFormat[str | None]
+    cue: InFormat[str | None]
+    encoding: InData[str]
+    sheet: InData[str | None]
+    test_sheet: InData[str | None]
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -206,13 +212,13 @@ class Cell:
     dataset: DatasetConfig
     arm: Component
     cipher: CipherConfig
-    frequencies: Component
+    frequencies: Annotated[Component, Declared(through="frequencies.fingerprint")]
     labels: Component
     method: Component
     shuffle: Share
     shots: Count
-    shots_per_class: Count | None  # has gone into `shots` and `sampling`
-    seed: Annotated[int, Field(strict=True)]
+    shots_per_class: Annotated[Count | None, Declared(through="shots")]
+    seed: Whole
     limit: Positive | None
     sampling: Literal["priority", "random", "fixed", "balanced"]
     paired: bool
@@ -221,23 +227,21 @@ class Cell:
     chat: bool
     overflow: Literal["error", "drop"]
 
-    # Nothing below changes the numbers.
-    cluster: ClusterConfig
-    device: Literal["auto", "cpu", "cuda"]
-    batch_tokens: Positive | None
-    save_seconds: Annotated[float, Field(ge=0, le=60)]
-    data_dir: UserPath | None
-    output_dir: UserPath
-    force: bool
-    dry_run: bool
-    prefetch: bool
-    show_item: Count | None
+    cluster: Neutral[ClusterConfig]
+    device: Neutral[Literal["auto", "cpu", "cuda"]]
+    batch_tokens: Neutral[Positive | None]
+    save_seconds: Neutral[Annotated[float, Field(ge=0, le=60)]]
+    data_dir: InData[UserPath | None]
+    output_dir: Neutral[UserPath]
+    force: Neutral[bool]
+    dry_run: Neutral[bool]
+    prefetch: Neutral[bool]
+    show_item: Neutral[Count | None]
 
-    resolved: dict[str, Any] = field(default_factory=dict)  # the YAML it came from, stored with the run
-    swept: str = ""  # the overrides that tell it from the sweep's other cells
-    launcher: dict[str, Any] = field(default_factory=dict)  # hydra.launcher, for cluster=slurm
-
-    @property
-    def loads_weights(self) -> bool:
-        """Whether a pre-trained model has to be on disk."""
-        return self.model.has_weights and self.study.build().pretrained
+    resolved: Neutral[dict[str, Any]] = field(
+        default_factory=dict
+    )  # the YAML it came from, stored with the run
+    swept: Neutral[str] = ""  # the overrides that tell it from the sweep's other cells
+    launcher: Neutral[dict[str, Any]] = field(default_factory=dict)  # hydra.launcher, for cluster=slurm
+    environment: Neutral[dict[str, str]] = field(default_factory=dict)  # hydra.job.env_set
+    hydra: Neutral[Any] = None  # for cli/ alone: see hydra_keys.Wishes

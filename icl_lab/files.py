@@ -7,10 +7,12 @@ import json
 import logging
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from icl_lab.caches import own_cache
 from icl_lab.errors import UserError
@@ -70,6 +72,13 @@ def read_json(path: Path) -> Any:
 def fingerprint(value: Any) -> str:
     """A short hash of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def digest_of(sequences: Iterable[Sequence[int] | np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for sequence in sequences:
+        digest.update(np.asarray(sequence, "<i8").tobytes() + b"|")
+    return digest.hexdigest()[:16]
 
 
 def file_fingerprint(path: Path) -> str:

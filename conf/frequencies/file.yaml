@@ -1,3 +1,3 @@
 # Counted from a UTF-8 text file.
 _target_: icl_lab.prompts.frequencies.TextFile
-path: ???
+path: ???  # the text file

@@ -1,3 +1,3 @@
 # Word frequencies from the wordfreq package; needs no download.
 _target_: icl_lab.prompts.frequencies.Wordfreq
-language: en
+language: en  # a language code, such as de

@@ -7,4 +7,4 @@ method:
   lr: 0.1
   weight_decay: 0.001
   batch_size: 2
-  virtual_tokens: 1
+  virtual_tokens: 1  # trained tokens in front of the query

@@ -2,10 +2,10 @@
 # Does a model continue exchangeable data as a Bayesian would?
 study:
   _target_: icl_lab.studies.martingale.Martingale
-  data: bernoulli  # bernoulli | gaussian | words
+  data: bernoulli  # the observations: bernoulli | gaussian | words
   mean: null  # of the coin (null is 0.5) or of the Gaussian (0)
   length: 2  # of a path, as a multiple of shots; the tables also check its first shots / 2 values
-  temperature: 1
+  temperature: 1  # the sampling temperature
 
 shots: 20  # observations
 limit: 200  # paths

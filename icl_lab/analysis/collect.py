@@ -1,4 +1,4 @@
-"""Find an output folder's runs, group them into cells, and hand each study its own."""
+"""Find an output folder's runs, group them into run sets, and hand each study its own."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icl_lab.analysis.study import STUDIES, Analysis, Missing, Sheet, load_study
+from icl_lab.analysis.study import Analysis, Missing, Sheet, tables_of
 from icl_lab.errors import UserError, first_line
 from icl_lab.runs.format import PROVENANCE, REDO, RESULTS, Settings, StoredRun, open_run, run_folders
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
-ARM = "cipher.arm."  # the settings of one cipher, which its cell's other arms need not share
+ARM = "cipher.arm."  # the settings of one cipher, which its run set's other arms need not share
 
 
 def group_by(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -35,7 +35,7 @@ def frozen(settings: Settings) -> frozenset[tuple[str, Any]]:
 
 
 @dataclass(frozen=True)
-class Cell:
+class RunSet:
     """Runs whose settings are equal apart from cipher and seed."""
 
     settings: Settings
@@ -46,12 +46,12 @@ def _arm_settings(run: StoredRun) -> Settings:
     return {key: value for key, value in run.settings.items() if key.startswith(ARM)}
 
 
-def group_cells(runs: list[StoredRun], required: dict[str, Any], missing: list[Missing]) -> list[Cell]:
+def run_sets(runs: list[StoredRun], required: dict[str, Any], missing: list[Missing]) -> list[RunSet]:
     """`required` maps the settings that a study relies on to their types."""
     required = {"model": str, "dataset": str, "seed": int, **required}
     ciphers = group_by(runs, lambda run: run.settings.get("cipher"))
     versions = {cipher: {frozen(_arm_settings(run)) for run in own} for cipher, own in ciphers.items()}
-    cells: dict[Hashable, Cell] = {}
+    sets: dict[Hashable, RunSet] = {}
     for run in runs:
         if bad := [key for key, kind in required.items() if not isinstance(run.settings.get(key), kind)]:
             missing.append(Missing(run.folder.name, f"{PROVENANCE} lacks a valid {', '.join(bad)}."))
@@ -59,16 +59,18 @@ def group_cells(runs: list[StoredRun], required: dict[str, Any], missing: list[M
         arm, own = str(run.settings.get("cipher", "none")), _arm_settings(run)
         if len(versions[run.settings.get("cipher")]) > 1:  # a user's cipher, with other arguments or code
             arm += f" [{', '.join(f'{key.removeprefix(ARM)}={own[key]}' for key in sorted(own))}]"
-        shared = without(run.settings, ("cipher", "seed", *own))
-        cell = cells.setdefault(frozen(shared), Cell(shared, {}))
-        cell.arms.setdefault(arm, {})[int(run.settings["seed"] or 0)] = run
-    return list(cells.values())
+        common = without(run.settings, ("cipher", "seed", *own))
+        run_set = sets.setdefault(frozen(common), RunSet(common, {}))
+        run_set.arms.setdefault(arm, {})[int(run.settings["seed"] or 0)] = run
+    return list(sets.values())
 
 
-def read_arms(cell: Cell, read: Callable[[StoredRun], T], missing: list[Missing]) -> dict[str, dict[int, T]]:
-    """Read a cell's results; a damaged run goes to `missing` and spares the others."""
+def read_arms(
+    run_set: RunSet, read: Callable[[StoredRun], T], missing: list[Missing]
+) -> dict[str, dict[int, T]]:
+    """Read a run set's results; a damaged run goes to `missing` and spares the others."""
     arms: dict[str, dict[int, T]] = {}
-    for cipher, runs in sorted(cell.arms.items()):
+    for cipher, runs in sorted(run_set.arms.items()):
         for seed, run in sorted(runs.items()):
             try:
                 result = read(run)
@@ -91,15 +93,24 @@ def read_columns(run: StoredRun, required: list[str], optional: Iterable[str] = 
     return table
 
 
-def shared_seeds(arms: dict[str, Collection[int]], name: str, missing: list[Missing]) -> list[int]:
-    """The seeds that every arm has; the others are named in `missing`."""
-    every = set[int]().union(*arms.values())
+def paired_seeds(
+    run_set: RunSet, arms: dict[str, Collection[int]], name: str, missing: list[Missing]
+) -> list[int]:
+    """The seeds that every arm has, from the same inputs; the others are named in `missing`."""
+    every, left_out = set[int]().union(*arms.values()), f"left out of {' against '.join(arms)}"
     for cipher, seeds in arms.items():
         if lacking := sorted(every.difference(seeds)):
-            listed = ", ".join(map(str, lacking))
-            why = f"no {cipher} run for seed {listed}: left out of {' against '.join(arms)}."
-            missing.append(Missing(name, why))
-    return sorted(every.intersection(*arms.values()))
+            missing.append(
+                Missing(name, f"no {cipher} run for seed {', '.join(map(str, lacking))}: {left_out}.")
+            )
+    paired = sorted(every.intersection(*arms.values()))
+    for seed in list(paired):
+        # Runs from before the digest was stored have none.
+        if len({str(run_set.arms[cipher][seed].provenance.get("inputs")) for cipher in arms} - {"None"}) > 1:
+            why = f"the prompts of seed {seed} came from different texts, demonstrations or keys: {left_out}."
+            missing.append(Missing(name, f"{why} Repeat them in one environment, with force=true."))
+            paired.remove(seed)
+    return paired
 
 
 def _open(folder: Path) -> StoredRun:
@@ -110,11 +121,10 @@ def _open(folder: Path) -> StoredRun:
     try:
         run = open_run(folder)
         frozen(run.settings)
-        study = run.settings["study"]
+        if not str(run.settings["study"]).replace("-", "_").isidentifier():  # it names files
+            raise TypeError
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{PROVENANCE} is damaged. Repeat that run with force=true.") from error
-    if study not in STUDIES:
-        raise UserError(f"this icl_lab has no tables for study={study}.")
     return run
 
 
@@ -131,7 +141,21 @@ def find_runs(output_dir: Path) -> tuple[list[StoredRun], list[Missing]]:
         if first is not run:
             why = f"has the same settings as {first.folder.name}, which is counted in its place."
             missing.append(Missing(folder.name, why))
+    _fill_in_older(list(runs.values()))
     return list(runs.values()), missing
+
+
+def _fill_in_older(runs: list[StoredRun]) -> None:
+    """Where a run has a setting that older ones lack, give the others of its kind the value that they had."""
+    for same in group_by(runs, lambda run: run.settings["study"]).values():
+        for (key, was), having in group_by(
+            ((pair, run) for run in same for pair in run.facts("older").items()), lambda found: found[0]
+        ).items():
+            owner = key.partition(".")[0]  # a method's own keys are not another method's
+            kinds = {run.settings.get(owner) for _, run in having}
+            for run in same:
+                if not key.startswith(("method.", "labels.", ARM)) or run.settings.get(owner) in kinds:
+                    run.settings.setdefault(key, was)
 
 
 @dataclass(frozen=True)
@@ -162,7 +186,7 @@ class Findings:
 def analyse_folder(output_dir: Path) -> Findings:
     found, missing = find_runs(output_dir)
     runs = dict(sorted(group_by(found, lambda run: str(run.settings["study"])).items()))
-    analyses = {study: load_study(study).analyse(own) for study, own in runs.items()}
+    analyses = {study: tables_of(own, missing).analyse(own) for study, own in runs.items()}
     missing += [entry for analysis in analyses.values() for entry in analysis.missing]
     findings = Findings(runs, analyses, missing)
     if not any(sheet.rows for sheet in findings.sheets.values()):

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from icl_lab.analysis.render import to_latex, to_markdown
-from icl_lab.analysis.study import STUDIES, Sheet, load_study
+from icl_lab.analysis.study import STUDIES, Sheet, built_in
 from icl_lab.errors import UserError, first_line
 
 
@@ -28,7 +28,7 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 def remove_stale(folder: Path) -> None:
     """Remove every file that a study could have written here. The user's own files stay."""
-    stems = ["missing", *(stem for study in STUDIES for stem in load_study(study).STEMS)]
+    stems = ["missing", *(stem for study in STUDIES for stem in built_in(study).STEMS)]
     ours = re.compile(rf"({'|'.join(stems)})(\.(csv|parquet|md|tex)|-\d+\.(pdf|png))")
     for path in folder.glob("*"):
         if ours.fullmatch(path.name):

@@ -1,4 +1,4 @@
-"""Short names for cells that still show every setting in which they differ."""
+"""Short names for run sets that still show every setting in which they differ."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable
@@ -16,7 +16,7 @@ TEMPLATE = "dataset.template"
 
 
 class Name(NamedTuple):
-    """With `shuffle` and `shots`, this tells a cell from every other in its folder."""
+    """With `shuffle` and `shots`, this tells a run set from every other in its folder."""
 
     model_name: str
     dataset_name: str
@@ -34,10 +34,10 @@ def spell(settings: Settings, keys: Iterable[str], short: bool = True) -> str:
     return ", ".join(f"{key}={value(key)}" for key in keys)
 
 
-def differing(cells: list[Settings], keys: Iterable[str] | None = None) -> list[str]:
-    """The keys that are not the same in every cell; being absent is a difference."""
-    keys = sorted(set[str]().union(*cells)) if keys is None else keys
-    return [key for key in keys if len({cell.get(key, ...) for cell in cells}) > 1]
+def differing(sets: list[Settings], keys: Iterable[str] | None = None) -> list[str]:
+    """The keys that are not the same in every run set; being absent is a difference."""
+    keys = sorted(set[str]().union(*sets)) if keys is None else keys
+    return [key for key in keys if len({run_set.get(key, ...) for run_set in sets}) > 1]
 
 
 def short_models(ids: Iterable[str]) -> dict[str, str]:
@@ -46,75 +46,77 @@ def short_models(ids: Iterable[str]) -> dict[str, str]:
     return {full: end if len(same) == 1 else full for end, same in endings.items() for full in same}
 
 
-def _differing_within(cells: list[Settings], scope: list[str], keys: list[str]) -> list[list[str]]:
-    """Per cell, those of `keys` that differ among the cells that agree with it on `scope`."""
+def _differing_within(sets: list[Settings], scope: list[str], keys: list[str]) -> list[list[str]]:
+    """Per run set, those of `keys` that differ among the run sets that agree with it on `scope`."""
 
-    def place(cell: Settings) -> Hashable:
-        return tuple(cell.get(key, ...) for key in scope)
+    def place(run_set: Settings) -> Hashable:
+        return tuple(run_set.get(key, ...) for key in scope)
 
-    found = {at: differing(same, keys) for at, same in group_by(cells, place).items()}
-    return [found[place(cell)] for cell in cells]
+    found = {at: differing(same, keys) for at, same in group_by(sets, place).items()}
+    return [found[place(run_set)] for run_set in sets]
 
 
 def qualified(name: str, detail: str) -> str:
     return f"{name} [{detail}]" if detail else name
 
 
-def name_cells(cells: list[Settings]) -> list[Name]:
+def name_sets(sets: list[Settings]) -> list[Name]:
     """Settings of a model or a data set go into its name; any others that vary make up the variant."""
-    keys = sorted(set[str]().union(*cells) - {*AXES, *DATA_HASHES, FREQUENCY_HASH})
+    keys = sorted(set[str]().union(*sets) - {*AXES, *DATA_HASHES, FREQUENCY_HASH})
     of_model = [key for key in keys if key.startswith("model.")]
     of_data = [key for key in keys if key.startswith("dataset.") or key == "limit"]
     # A key that a whole model lacks (`overlap` has no chat template) is not by that alone a variant.
-    within_a_model = set[str]().union(*_differing_within(cells, ["model"], keys))
-    varying = [k for k in keys if k in within_a_model or len({cell[k] for cell in cells if k in cell}) > 1]
+    within_a_model = set[str]().union(*_differing_within(sets, ["model"], keys))
+    varying = [
+        k for k in keys if k in within_a_model or len({run_set[k] for run_set in sets if k in run_set}) > 1
+    ]
     others = [key for key in varying if key not in of_model + of_data]
 
-    model_keys = _differing_within(cells, ["model"], of_model)
-    model_hashes = _differing_within(cells, ["model", *of_model, *others], [FREQUENCY_HASH])
-    data_keys = _differing_within(cells, ["dataset"], of_data)
-    for cell, own in zip(cells, data_keys, strict=True):
+    model_keys = _differing_within(sets, ["model"], of_model)
+    model_hashes = _differing_within(sets, ["model", *of_model, *others], [FREQUENCY_HASH])
+    data_keys = _differing_within(sets, ["dataset"], of_data)
+    for run_set, own in zip(sets, data_keys, strict=True):
         # Among data sets with different templates, only the paper's goes without saying.
-        if TEMPLATE in varying and TEMPLATE not in own and cell.get(TEMPLATE, "minimal") != "minimal":
+        if TEMPLATE in varying and TEMPLATE not in own and run_set.get(TEMPLATE, "minimal") != "minimal":
             own.append(TEMPLATE)
-    data_hashes = _differing_within(cells, ["dataset", *of_data], list(DATA_HASHES))
-    models = short_models(str(cell["model"]) for cell in cells)
+    data_hashes = _differing_within(sets, ["dataset", *of_data], list(DATA_HASHES))
+    models = short_models(str(run_set["model"]) for run_set in sets)
     names = [
         Name(
-            qualified(models[str(cell["model"])], spell(cell, model_keys[i] + model_hashes[i])),
-            qualified(str(cell["dataset"]), spell(cell, data_keys[i] + data_hashes[i])),
-            spell(cell, [key for key in others if key in cell]),
+            qualified(models[str(run_set["model"])], spell(run_set, model_keys[i] + model_hashes[i])),
+            qualified(str(run_set["dataset"]), spell(run_set, data_keys[i] + data_hashes[i])),
+            spell(run_set, [key for key in others if key in run_set]),
         )
-        for i, cell in enumerate(cells)
+        for i, run_set in enumerate(sets)
     ]
-    places = group_by(range(len(cells)), lambda i: (names[i], cells[i].get("shuffle"), cells[i].get("shots")))
+    places = group_by(range(len(sets)), lambda i: (names[i], sets[i].get("shuffle"), sets[i].get("shots")))
     for alike in places.values():
-        rest = differing([cells[i] for i in alike])
+        rest = differing([sets[i] for i in alike])
         for i in alike if rest else []:
-            variant = ", ".join(filter(None, [names[i].variant, spell(cells[i], rest, short=False)]))
+            variant = ", ".join(filter(None, [names[i].variant, spell(sets[i], rest, short=False)]))
             names[i] = names[i]._replace(variant=variant)
     return names
 
 
-def names_apart_from(cells: list[Settings], hidden: Callable[[str], bool]) -> list[Name]:
-    """As `name_cells`, for a table that shows the `hidden` keys in some other way."""
-    reduced = [without(cell, [key for key in cell if hidden(key)]) for cell in cells]
-    unique = {frozen(cell): cell for cell in reduced}
-    names = dict(zip(unique, name_cells(list(unique.values())), strict=True))
-    return [names[frozen(cell)] for cell in reduced]
+def names_apart_from(sets: list[Settings], hidden: Callable[[str], bool]) -> list[Name]:
+    """As `name_sets`, for a table that shows the `hidden` keys in some other way."""
+    reduced = [without(run_set, [key for key in run_set if hidden(key)]) for run_set in sets]
+    unique = {frozen(run_set): run_set for run_set in reduced}
+    names = dict(zip(unique, name_sets(list(unique.values())), strict=True))
+    return [names[frozen(run_set)] for run_set in reduced]
 
 
 def describe(row: Row) -> str:
-    """A cell in one line, from its name and settings."""
+    """A run set in one line, from its name and settings."""
     axes = spell(row, [key for key in ("shuffle", "shots") if key in row])
     return ", ".join(filter(None, [row["model_name"], row["dataset_name"], axes, row["variant"]]))
 
 
-def common_settings(cells: list[Settings]) -> str:
-    """The settings that names leave out because no cell departs from them."""
+def constants_note(sets: list[Settings]) -> str:
+    """The settings that names leave out because no run set departs from them."""
     hidden = {"study", "revision", "model.revision", *AXES, *DATA_HASHES, FREQUENCY_HASH}
-    keys = sorted(cells[0].keys() - hidden - set(differing(cells)))
-    return f"In every cell: {spell(cells[0], keys)}." if keys else ""
+    keys = sorted(sets[0].keys() - hidden - set(differing(sets)))
+    return f"In every run: {spell(sets[0], keys)}." if keys else ""
 
 
 def natural(text: str) -> list[Any]:

@@ -13,7 +13,7 @@ from icl_lab.analysis.collect import Findings, analyse_folder, group_by
 from icl_lab.analysis.files import remove_stale, writing_to
 from icl_lab.analysis.naming import spell
 from icl_lab.analysis.plotting import STYLE
-from icl_lab.analysis.study import Plot, Section, Table, load_study
+from icl_lab.analysis.study import Plot, Section, Table, tables_of
 from icl_lab.runs.format import StoredRun
 
 
@@ -26,16 +26,11 @@ def _omissions(findings: Findings) -> Section:
     return Section("Missing cells and warnings", blocks or ["Nothing is missing, and no run gave a warning."])
 
 
-def _facts(run: StoredRun, key: str) -> dict[str, Any]:
-    found = run.provenance.get(key)
-    return found if isinstance(found, dict) else {}
-
-
 def _provenance(runs: list[StoredRun]) -> Section:
     keys = ["commit", "device", "dtype", "ranks"]
 
     def environment(run: StoredRun) -> tuple[str, ...]:
-        packages = ", ".join(f"{name} {version}" for name, version in sorted(_facts(run, "packages").items()))
+        packages = ", ".join(f"{name} {version}" for name, version in sorted(run.facts("packages").items()))
         return *(str(run.provenance.get(key) or "unknown") for key in keys), packages
 
     environments = group_by(runs, environment)
@@ -44,9 +39,9 @@ def _provenance(runs: list[StoredRun]) -> Section:
         [
             run.folder.name,
             spell(run.settings, sorted(run.settings), short=False),
-            str(_facts(run, "timings").get("finished", "")),
+            str(run.facts("timings").get("finished", "")),
             str(i),
-            f"{took:.1f}" if isinstance(took := _facts(run, "timings").get("seconds"), int | float) else "",
+            f"{took:.1f}" if isinstance(took := run.facts("timings").get("seconds"), int | float) else "",
         ]
         for i, own in enumerate(environments.values(), 1)
         for run in own
@@ -89,7 +84,7 @@ def write_report(output_dir: Path) -> Path:
             section
             for study, analysis in findings.analyses.items()
             if analysis.sheets
-            for section in load_study(study).sections(analysis, findings.runs[study])
+            for section in tables_of(findings.runs[study], []).sections(analysis, findings.runs[study])
             if section.blocks
         ]
         html = template.render(

@@ -1,4 +1,4 @@
-"""What a study hands to the tables and the report, and the registry of studies."""
+"""What a study hands to the tables and the report."""
 
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -9,14 +9,9 @@ from icl_lab.runs.format import StoredRun
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-# The value of `study` in a run's settings -> a module shaped like `Study`.
-STUDIES = {
-    "classify": "icl_lab.analysis.classify",
-    "lens": "icl_lab.analysis.lens",
-    "regression": "icl_lab.analysis.regression",
-    "ginc": "icl_lab.analysis.ginc",
-    "martingale": "icl_lab.analysis.martingale",
-}
+# Each has a module here that is shaped like `Tables`.
+STUDIES = ("classify", "lens", "regression", "ginc", "martingale")
+MEANS = "icl_lab.analysis.means"
 
 Row = dict[str, Any]
 
@@ -80,7 +75,7 @@ class Section:
     blocks: list[Block]
 
 
-class Study(Protocol):
+class Tables(Protocol):
     STEMS: tuple[str, ...]  # of every table and figure it can write, so that stale ones can be removed
 
     def analyse(self, runs: list[StoredRun]) -> Analysis: ...
@@ -89,5 +84,15 @@ class Study(Protocol):
         """Its part of the report. Import matplotlib in here: tables do without it."""
 
 
-def load_study(name: str) -> Study:
-    return cast(Study, import_module(STUDIES[name]))
+def built_in(name: str) -> Tables:
+    return cast(Tables, import_module(f"icl_lab.analysis.{name}"))
+
+
+def tables_of(runs: list[StoredRun], missing: list[Missing]) -> Tables:
+    """A study's own tables, else those that its runs name, else a table of means."""
+    study, module = str(runs[0].settings["study"]), runs[-1].provenance.get("tables")
+    try:
+        return built_in(study) if study in STUDIES else cast(Tables, import_module(module or MEANS))
+    except ImportError as error:
+        missing.append(Missing(f"study={study}", f"its tables need {module} on PYTHONPATH ({error})."))
+        return cast(Tables, import_module(MEANS))

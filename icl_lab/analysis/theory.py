@@ -1,9 +1,9 @@
-"""What the tables of the theory studies share: cells without ciphers, and stored loss curves."""
+"""What the tables of the theory studies share: run sets without ciphers, and stored loss curves."""
 
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from icl_lab.analysis.collect import group_by, group_cells, read_arms
+from icl_lab.analysis.collect import group_by, read_arms, run_sets
 from icl_lab.analysis.naming import describe, names_apart_from, natural, with_settings
 from icl_lab.analysis.study import Missing, Plot, Row
 from icl_lab.runs.format import Settings, StoredRun
@@ -22,17 +22,21 @@ class Place(NamedTuple):
         return with_settings(head | self.names | values, self.settings)
 
 
-def read_cells(
+def read_sets(
     runs: list[StoredRun], read: Callable[[StoredRun], T], missing: list[Missing]
 ) -> list[tuple[Place, dict[int, T]]]:
-    """Each cell that has readable runs, with what `read` makes of each seed's."""
-    cells = group_cells(runs, {}, missing)
-    names = names_apart_from([cell.settings for cell in cells], IN_MODEL_NAME.__contains__)
-    places = [Place(cell.settings, name._asdict()) for cell, name in zip(cells, names, strict=True)]
+    """Each run set that has readable runs, with what `read` makes of each seed's."""
+    sets = run_sets(runs, {}, missing)
+    names = names_apart_from([run_set.settings for run_set in sets], IN_MODEL_NAME.__contains__)
     found = [
-        (place, by_seed)
-        for cell, place in zip(cells, places, strict=True)
-        for by_seed in read_arms(cell, read, missing).values()
+        (
+            Place(
+                run_set.settings, name._asdict() | ({"cipher": arm} if "cipher" in runs[0].settings else {})
+            ),
+            by_seed,
+        )
+        for run_set, name in zip(sets, names, strict=True)
+        for arm, by_seed in read_arms(run_set, read, missing).items()
     ]
     return sorted(found, key=lambda pair: natural(describe(pair[0].row())))
 
@@ -40,7 +44,7 @@ def read_cells(
 def loss_rows(runs: list[StoredRun]) -> list[Row]:
     """The curve of each trained model, once."""
     rows, seen = [], set()
-    for place, by_seed in read_cells(runs, lambda run: dict(run.provenance.get("training") or {}), []):
+    for place, by_seed in read_sets(runs, lambda run: run.facts("training"), []):
         for seed, curve in by_seed.items():
             if curve and curve["model"] not in seen:
                 seen.add(curve["model"])

@@ -1,26 +1,29 @@
 """From command-line overrides to typed cells: Hydra's configs go no further than this file."""
 
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from hydra import initialize_config_dir
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
+from icl_lab.cli.hydra_keys import wishes
 from icl_lab.config import CONF, Cell, CipherConfig, FileDataset, parse
 from icl_lab.errors import UserError, first_line, suggest
 from icl_lab.tasks.loading import load_task
@@ -42,28 +45,52 @@ def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> li
     # cluster.sbatch takes any key, so it needs no plus sign.
     overrides = [re.sub(r"^\+?(?=cluster\.sbatch[.=])", "++", word) for word in overrides]
     with _loader(config_dir) as loader, _short_errors(loader):
-        sweep = loader.load_configuration("config", list(overrides), RunMode.MULTIRUN)
-        preset = [f"{key}={values}" for key, values in (sweep.hydra.sweeper.params or {}).items()]
-        axes = {}
-        for override in OverridesParser.create(loader).parse_overrides([*preset, *overrides]):
-            key = override.get_key_element()
-            if not override.is_sweep_override():
-                axes[key] = [str(override.input_line)]
-            elif override.is_discrete_sweep():
-                axes[key] = [f"{key}={value}" for value in override.sweep_string_iterator()]
-            else:
-                raise UserError(f"{override.input_line} is not a list of values. Write them as {key}=a,b,c.")
-        cells, class_counts = [], dict[str, int]()
-        for combination in itertools.product(*axes.values()):
-            config = loader.load_configuration("config", list(combination), RunMode.RUN)
-            OmegaConf.copy_cache(sweep, config)  # one ${now:...} for the whole sweep
+        cells, class_counts, resolved_once = [], dict[str, int](), OmegaConf.create()
+        combinations = list(_combinations(loader, overrides))
+        common = set.intersection(*map(set, combinations or [[]]))
+        for number, combination in enumerate(combinations):
+            config = loader.load_configuration("config", combination, RunMode.RUN)
+            config.hydra.job.num = config.hydra.job.id = number
+            OmegaConf.copy_cache(resolved_once, config)  # one ${now:...} for the whole sweep
             HydraConfig.instance().set_config(config)  # for ${hydra:...}
-            swept = (word for word, values in zip(combination, axes.values(), strict=True) if len(values) > 1)
-            cells.append(replace(_cell(config, class_counts), swept=" ".join(swept)))
-            OmegaConf.copy_cache(config, sweep)
+            swept = " ".join(word for word in combination if word not in common)
+            cells.append(replace(_cell(config, class_counts), swept=swept, hydra=wishes(config, _defaults())))
+            OmegaConf.copy_cache(config, resolved_once)
         if not cells:
             raise UserError("This sweep has no cells. Give every swept key at least one value.")
         return cells
+
+
+@cache
+def _defaults() -> Any:
+    with _loader(None) as loader:
+        return OmegaConf.to_container(loader.load_configuration("config", ["~site"], RunMode.RUN))
+
+
+def _combinations(loader: ConfigLoader, words: Sequence[str]) -> Iterator[list[str]]:
+    """The grid of each experiment in turn, with the command line's values in place of its own."""
+    parser, groups = OverridesParser.create(loader), loader.list_groups("")
+
+    def expand(overrides: list[Override]) -> list[list[str]]:
+        for override in overrides:
+            if override.is_sweep_override() and not override.is_discrete_sweep():
+                raise UserError(f"{override.input_line} is not a list of values. Write them as key=a,b,c.")
+        return BasicSweeper.split_arguments(overrides, None)[0]
+
+    given = parser.parse_overrides(list(words))
+    others = [override for override in given if override.key_or_group != "experiment"]
+    # What could bring a grid. Not the rest: a key may exist only under a value that is swept.
+    bringers = ("hydra/", "hydra.sweeper", "hydra.searchpath", *(f"{group}=" for group in groups))
+    chosen = [o for o in others if f"{o.key_or_group}=".startswith(bringers) and not o.is_sweep_override()]
+    for override in chosen:
+        if override.key_or_group in groups and not (
+            override.is_delete() or isinstance(override.value(), str)
+        ):
+            raise UserError(f"{override.input_line} names no {override.key_or_group}. `--help` lists them.")
+    for head in expand([override for override in given if override not in others]):
+        config = loader.load_configuration("config", head + expand(chosen)[0], RunMode.RUN)
+        grid = [f"{key}={values}" for key, values in (config.hydra.sweeper.get("params") or {}).items()]
+        yield from expand(parser.parse_overrides([*grid, *head]) + others)
 
 
 def compose_cell(overrides: Sequence[str]) -> Cell:
@@ -76,9 +103,11 @@ def _cell(config: DictConfig, class_counts: dict[str, int]) -> Cell:
     if config.hydra.runtime.choices.method == "zero_shot":  # also in a sweep that gives the others shots
         resolved["shots"] = 0
     values = dict(resolved)
-    shared = {field.name for field in fields(CipherConfig)}
-    values["arm"] = _component("cipher", {k: v for k, v in resolved["cipher"].items() if k not in shared})
-    values["cipher"] = {key: value for key, value in resolved["cipher"].items() if key in shared}
+    of_all_arms = {field.name for field in fields(CipherConfig)}
+    values["arm"] = _component(
+        "cipher", {k: v for k, v in resolved["cipher"].items() if k not in of_all_arms}
+    )
+    values["cipher"] = {key: value for key, value in resolved["cipher"].items() if key in of_all_arms}
     for group in ("study", "frequencies", "labels", "method"):
         values[group] = _component(group, resolved[group])
     values.pop("preset", None)  # a preset's own scratch space, for interpolation
@@ -93,7 +122,15 @@ def _cell(config: DictConfig, class_counts: dict[str, int]) -> Cell:
     kind = launcher.pop("_target_").rpartition(".")[2]
     if kind != ("SlurmLauncher" if resolved["cluster"]["name"] == "slurm" else "BasicLauncher"):
         raise UserError("Choose the launcher with cluster=local or cluster=slurm, not with hydra/launcher.")
-    return parse(Cell, {**values, "resolved": resolved, "launcher": launcher})
+    return parse(
+        Cell,
+        {
+            **values,
+            "resolved": resolved,
+            "launcher": launcher,
+            "environment": _plain(config, "hydra.job.env_set"),
+        },
+    )
 
 
 def _plain(config: DictConfig, key: str) -> Any:
@@ -162,8 +199,7 @@ def _short_errors(loader: ConfigLoader) -> Iterator[None]:
                 f"'{key}' is not a key of every {group} in this sweep. `{group}=<option> --help` lists an "
                 "option's keys; give those that have it a sweep of their own."
             ) from error
-        defaults = OmegaConf.to_container(loader.load_configuration("config", [], RunMode.RUN))
-        known = [name for name in _keys(defaults) if not name.startswith("hydra")]
+        known = [name for name in _keys(_defaults()) if not name.startswith("hydra")]
         close = suggest(key, known) if get_close_matches(key, known) else "`--help` lists the keys."
         raise UserError(f"'{key}' is not a config key here. {close}") from error
 

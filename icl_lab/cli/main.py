@@ -47,17 +47,18 @@ def run(arguments: Sequence[str]) -> int:
         sys.argv[1:] = arguments[doctor:]
         return _ask_hydra()
 
+    from hydra.core.utils import env_override
+
     from icl_lab.cli.compose import compose_cells
+    from icl_lab.cli.hydra_keys import common_environment
 
-    cells = compose_cells(overrides, options.config_dir)
-    if doctor:
-        from icl_lab.cli.doctor import examine
-
-        return examine(cells)
-
-    from icl_lab.cli.sweep import run_sweep
-
-    return run_sweep(cells)
+    cells = compose_cells(["hydra.mode=MULTIRUN"] * options.multirun + overrides, options.config_dir)
+    with env_override(common_environment(cells)):
+        if doctor:
+            from icl_lab.cli.doctor import examine as act
+        else:
+            from icl_lab.cli.sweep import run_sweep as act
+        return act(cells)
 
 
 def _ask_hydra() -> int:
@@ -75,11 +76,15 @@ def _ask_hydra() -> int:
 
 
 def _read_results(arguments: Sequence[str]) -> int:
+    from icl_lab.config import UserPath, parse
+
     parser = argparse.ArgumentParser(prog="icl-lab", description="Read the runs in an output folder.")
     parser.add_argument("command", choices=READERS)
     parser.add_argument("output_dir", nargs="?", default="outputs")
     options = parser.parse_args(arguments)
-    output_dir = Path(options.output_dir.removeprefix("output_dir=")).expanduser()
+    (output_dir,) = parse(
+        dict[str, UserPath], {"output_dir": options.output_dir.removeprefix("output_dir=")}
+    ).values()
 
     if options.command == "tables":
         from icl_lab.analysis.tables import write_tables

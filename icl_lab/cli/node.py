@@ -13,8 +13,7 @@ from typing import Any
 
 import submitit
 
-from icl_lab.cli.planning import prepare
-from icl_lab.runs.execute import execute
+from icl_lab.cli.hydra_jobs import Runner
 from icl_lab.runs.identity import Job
 from icl_lab.runs.ranks import Ranks
 from icl_lab.runs.state import SlurmJob, State, read_failure, write_failure
@@ -57,7 +56,7 @@ class RunCells:
             submitit.helpers.TorchDistributedEnvironment().export(
                 set_cuda_visible_devices=False, overwrite=True
             )
-        ranks, shared = Ranks.join(), Resources()
+        runner = Runner(jobs[0].cell, Resources(), ranks := Ranks.join())
         slurm = SlurmJob(here.job_id, self.clusters, Path(here.paths.stdout))
         requeue = signal.getsignal(signal.SIGUSR2)  # submitit's
         for job in jobs:
@@ -65,7 +64,7 @@ class RunCells:
                 continue
             _note_in_hand(job.folder.name, ranks)
             signal.signal(signal.SIGUSR2, partial(self._interrupt, requeue, job, slurm, ranks))
-            failure = execute(job, partial(prepare, job, shared), ranks, slurm)
+            failure = runner.execute(job, slurm)
             if failure and not failure.expected:  # a CUDA error, for one, spoils the process for good
                 sys.exit(f"{failure.trace}\nError: {failure.cause}")
             _note_in_hand("", ranks)

@@ -16,6 +16,7 @@ from icl_lab.errors import UserError
 from icl_lab.runs.identity import Job, current_commit
 from icl_lab.runs.store import RunStore
 from icl_lab.runs.work import Work
+from icl_lab.studies.backends import backend_of
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import Study
 
@@ -24,35 +25,23 @@ log = logging.getLogger(__name__)
 MAX_LISTED = 5
 
 
-def plan_jobs(cells: Sequence[Cell], shared: Resources, n_ranks: int) -> list[Job]:
+def plan_jobs(cells: Sequence[Cell], resources: Resources, n_ranks: int) -> list[Job]:
     """One job for each distinct run. Only those that still have to run get a `digest`."""
     jobs: dict[object, Job] = {}
     faults: dict[str, list[Cell]] = {}
     for cell in tqdm(cells, "Checking cells", unit="cell", leave=False, delay=5):
         try:
-            pinned = _pin(cell, shared, n_ranks)
-            job = Job(pinned, pinned.study.build().settings(pinned, shared), current_commit())
+            pinned = _pin(cell, resources, n_ranks)
+            job = Job(pinned, pinned.study.build().settings(pinned, resources), current_commit())
             if job.folder not in jobs:
-                jobs[job.folder] = _measure(job, shared) if _is_wanted(job) else job
+                jobs[job.folder] = _measure(job, resources) if _is_wanted(job) else job
         except UserError as error:
             faults.setdefault(str(error), []).append(cell)
+        except OSError as error:
+            faults.setdefault(f"Cannot use a path of this config: {error}", []).append(cell)
     if faults:
         raise UserError(_fault_list(faults, len(cells)))
     return list(jobs.values())
-
-
-def prepare(job: Job, shared: Resources) -> Work:
-    """The job's work, which must still be what was planned."""
-    study: Study = job.cell.study.build()
-    settings = study.settings(job.cell, shared)
-    changed = [key for key in job.settings if settings.get(key) != job.settings[key]]
-    work = study.prepare(job.cell, shared)
-    if changed or work.digest != job.digest:
-        raise UserError(
-            f"This job's inputs changed after it was submitted ({', '.join(changed) or 'its prompts'}). "
-            "Restore the files, or repeat the command to run with the new ones."
-        )
-    return work
 
 
 def gpus_for(cell: Cell) -> int:
@@ -60,7 +49,7 @@ def gpus_for(cell: Cell) -> int:
 
 
 def device_for(cell: Cell) -> Literal["cpu", "cuda"]:
-    if not cell.model.has_weights:
+    if not backend_of(cell).computes:
         return "cpu"
     if cell.device != "auto":
         return cell.device
@@ -84,14 +73,14 @@ def check_resources(cell: Cell, n_ranks: int = 1) -> None:
         )
 
 
-def _pin(cell: Cell, shared: Resources, n_ranks: int) -> Cell:
+def _pin(cell: Cell, resources: Resources, n_ranks: int) -> Cell:
     """Settle whatever a job could otherwise decide differently on another day or node."""
     check_resources(cell, n_ranks)
     gpus, device = gpus_for(cell), device_for(cell)
-    if not cell.study.build().pretrained:
+    if resources.backend(cell).source() is None:
         return replace(cell, device=device)
     dtype = auto_dtype(device) if cell.model.dtype == "auto" else cell.model.dtype
-    checkpoint = shared.checkpoint(cell)
+    checkpoint = resources.checkpoint(cell)
     revision = checkpoint.revision if checkpoint.on_hub else None
     model = replace(cell.model, revision=revision, dtype=dtype, gpus=gpus)  # type: ignore[arg-type]
     return replace(cell, model=model, device=device)
@@ -102,13 +91,13 @@ def _is_wanted(job: Job) -> bool:
     return job.cell.force or not store.is_done() or store.is_damaged()
 
 
-def _measure(job: Job, shared: Resources) -> Job:
+def _measure(job: Job, resources: Resources) -> Job:
     cell = job.cell
-    work: Work = cell.study.build().prepare(cell, shared)
+    work: Work = cell.study.build().prepare(cell, resources)
     for warning in work.notes["warnings"]:
         log.warning("Warning for %s: %s", job.folder.name, warning)
     saved = set() if cell.force else RunStore(job.folder).parts(work.digest).item_ids(quiet=True)
-    steps = work.plan(cell.batch_tokens or default_budget(cell.device)) if cell.model.has_weights else []
+    steps = work.plan(cell.batch_tokens or default_budget(cell.device)) if backend_of(cell).computes else []
     tokens = sum(
         step.tokens for step in steps if any(work.item_ids[item] not in saved for item in step.items)
     )

@@ -13,17 +13,16 @@ COLOUR = ("\x1b[1;33m", "\x1b[0m")
 BRACKETS = ("\u27e6", "\u27e7")
 
 
-def show_prompts(cell: Cell, shared: Resources) -> str:
+def show_prompts(cell: Cell, resources: Resources) -> str:
     study = cell.study.build()
     if not isinstance(study, Classify):
         raise UserError("show_item prints the prompts of study=classify only.")
-    settings, test = study.settings(cell, shared), shared.task(cell).test
+    settings, test = study.settings(cell, resources), resources.task(cell).test
     query = next((example for example in test if example.id == cell.show_item), None)
     if query is None:
-        raise UserError(
-            f"There is no test item {cell.show_item}: the items are {test[0].id} to {test[-1].id}."
-        )
-    builder = make_builder(cell, shared)
+        known = ", ".join(str(example.id) for example in test[:5])
+        raise UserError(f"There is no test item {cell.show_item}. The first of the {len(test)} are {known}.")
+    builder = make_builder(cell, resources)
     pieces, prompt = sample(builder, query), builder.build(query)
     return "\n".join(
         [

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from submitit.core.utils import FailedJobError, JobPaths
 
 from icl_lab import caches
 from icl_lab.cli import sbatch
+from icl_lab.cli.hydra_keys import READ_ONCE
 from icl_lab.cli.node import RESTART_AFTER_A_CRASH, RunCells
 from icl_lab.cli.packing import Pack, pack
 from icl_lab.config import Cell
@@ -38,7 +40,7 @@ def require_commands() -> None:
 def request(cell: Cell) -> str:
     """Equal for the cells that can share a job or an array."""
     ours = {key: value for key, value in cell.launcher.items() if key not in sbatch.LAUNCHER_OPTIONS}
-    return repr([sbatch.options(cell), ours, cell.cluster.setup])
+    return repr([sbatch.options(cell), ours, cell.cluster.setup, _early(cell)])
 
 
 def arrange(jobs: Sequence[Job], statuses: Sequence[Status]) -> list[list[Pack]]:
@@ -56,10 +58,10 @@ def arrange(jobs: Sequence[Job], statuses: Sequence[Status]) -> list[list[Pack]]
     return [same[start : start + MAX_ARRAY] for same in packed for start in range(0, len(same), MAX_ARRAY)]
 
 
-def submit(arrays: Sequence[Sequence[Pack]], shared: Resources) -> None:
+def submit(arrays: Sequence[Sequence[Pack]], resources: Resources) -> None:
     if not (cells := [job.cell for packs in arrays for jobs in packs for job in jobs]):
         return
-    for checkpoint in {shared.checkpoint(cell) for cell in cells if cell.loads_weights}:
+    for checkpoint in {resources.checkpoint(cell) for cell in cells if resources.backend(cell).reads_weights}:
         if not checkpoint.has_weights():
             log.warning(
                 "%s is not on disk, so its jobs need network. prefetch=true fetches it.", checkpoint.name
@@ -156,10 +158,10 @@ def copy_code(cell: Cell) -> Path:
 
 def _setup(cell: Cell, code: Path, options: sbatch.Options) -> list[str]:
     """Under SBATCH_EXPORT=NONE a job inherits nothing, so the script itself says where everything is."""
-    carried = [name for name in (*caches.VARIABLES, "PYTHONPATH") if name in os.environ]
+    carried = {name: os.environ[name] for name in (*caches.VARIABLES, "PYTHONPATH") if name in os.environ}
     cpus = options.get("cpus-per-task")
     return [
-        *(f"export {name}={shlex.quote(os.environ[name])}" for name in carried),
+        *(f"export {name}={shlex.quote(value)}" for name, value in (carried | _early(cell)).items()),
         *cell.cluster.setup,
         *(cell.launcher["setup"] or []),
         f'export PYTHONSAFEPATH=1 PYTHONPATH={shlex.quote(str(code))}:"${{PYTHONPATH:-}}":"$PWD"',
@@ -167,6 +169,12 @@ def _setup(cell: Cell, code: Path, options: sbatch.Options) -> list[str]:
         "export SLURM_KILL_BAD_EXIT=1",  # a dead rank ends the job
         *([f"export SRUN_CPUS_PER_TASK={cpus}"] if cpus else []),  # srun 22.05 does not inherit it
     ]
+
+
+def _early(cell: Cell) -> dict[str, str]:
+    """Those of hydra.job.env_set that must be there before Python starts. A token stays out of the script."""
+    early = rf"({'|'.join(READ_ONCE)})(?!.*TOKEN)\w+"
+    return {name: value for name, value in cell.environment.items() if re.fullmatch(early, name)}
 
 
 def _refusal(said: str) -> UserError:

@@ -8,12 +8,12 @@ from functools import partial
 import transformers
 
 from icl_lab.cli import slurm
+from icl_lab.cli.hydra_jobs import Runner
 from icl_lab.cli.packing import Pack
-from icl_lab.cli.planning import plan_jobs, prepare
+from icl_lab.cli.planning import plan_jobs
 from icl_lab.cli.show import show_prompts
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
-from icl_lab.runs.execute import execute
 from icl_lab.runs.identity import Job
 from icl_lab.runs.ranks import Failure, Ranks
 from icl_lab.runs.state import LOG, State, clear_failure
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 def run_sweep(cells: Sequence[Cell]) -> int:
     """The exit code: 0 unless a cell failed."""
     transformers.logging.disable_progress_bar()
-    shared = Resources()
+    resources = Resources()
     modes = {(c.cluster.name, c.cluster.max_jobs, c.dry_run, c.prefetch, c.show_item is None) for c in cells}
     if len(modes) > 1:
         raise UserError(
@@ -35,43 +35,47 @@ def run_sweep(cells: Sequence[Cell]) -> int:
         )
     mode = cells[0]
     if mode.show_item is not None:
-        print(*(show_prompts(cell, shared) for cell in cells), sep="\n\n")
+        print(*(show_prompts(cell, resources) for cell in cells), sep="\n\n")
         return 0
     ranks = Ranks.join()
     if ranks.count > 1 and mode.cluster.name == "slurm":
         raise UserError("Every rank would submit the sweep. Use cluster.tasks, or cluster=local.")
     if not ranks.is_main:
         logging.getLogger("icl_lab").setLevel(logging.WARNING)
+    runner = Runner(mode, resources, ranks)
     try:
-        jobs: list[Job] = ranks.on_main(partial(plan_jobs, cells, shared, ranks.count))
+        jobs: list[Job] = ranks.on_main(partial(plan_jobs, cells, resources, ranks.count))
         if mode.dry_run or mode.prefetch:
-            ranks.on_main(partial(_list, jobs) if mode.dry_run else partial(_prefetch, jobs, shared))
+            ranks.on_main(partial(_list, jobs) if mode.dry_run else partial(_prefetch, jobs, resources))
             return 0
         todo, arrays = ranks.on_main(partial(_announce, jobs))
     except Failure as failure:
         raise UserError(failure.cause if failure.expected else failure.trace) from failure
 
-    if mode.cluster.name == "local":
-        failed = _run_here(todo, shared, ranks)
-        summary = f"{len(jobs) - len(failed)} done" + (f", {len(failed)} failed" if failed else "")
-    else:
-        slurm.submit(arrays, shared)
-        folders = [job.folder for job in jobs]
-        statuses = slurm.wait(folders) if mode.cluster.wait else survey(folders)
-        failed, summary = [status for status in statuses if status.stage == "failed"], tally(statuses)
+    with runner.sweeping(len(cells) > 1 or mode.cluster.name == "slurm"):
+        if mode.cluster.name == "local":
+            failed = _run_here(todo, runner)
+            summary = f"{len(jobs) - len(failed)} done" + (f", {len(failed)} failed" if failed else "")
+        else:
+            slurm.submit(arrays, resources)
+            folders = [job.folder for job in jobs]
+            statuses = slurm.wait(folders) if mode.cluster.wait else survey(folders)
+            failed, summary = [status for status in statuses if status.stage == "failed"], tally(statuses)
     if ranks.is_main:
         print(*failed, f"{summary}. The runs are in {mode.output_dir}.", sep="\n")
     return 1 if failed else 0
 
 
-def run_in_process(cells: Sequence[Cell], shared: Resources) -> list[Job]:
+def run_in_process(cells: Sequence[Cell], resources: Resources) -> list[Job]:
     """For the Python API: all the jobs, finished; or an error, once every one has had its turn."""
     if any(c.cluster.name != "local" or c.dry_run or c.prefetch or c.show_item is not None for c in cells):
         raise UserError(
             "cluster, dry_run, prefetch and show_item belong to the command line. Leave them out."
         )
-    jobs = plan_jobs(cells, shared, n_ranks=1)
-    if failed := _run_here(_announce(jobs)[0], shared, Ranks()):
+    runner, jobs = Runner(cells[0], resources, Ranks()), plan_jobs(cells, resources, n_ranks=1)
+    with runner.sweeping(len(cells) > 1):
+        failed = _run_here(_announce(jobs)[0], runner)
+    if failed:
         raise UserError("\n".join(map(str, failed)))
     return jobs
 
@@ -90,7 +94,7 @@ def _announce(jobs: Sequence[Job]) -> tuple[list[Job], list[list[Pack]]]:
         store = RunStore(job.folder)
         if job.cell.force:
             store.start_over()
-        elif status.stage == "done" and store.is_damaged():
+        elif store.is_done() and store.is_damaged():
             log.warning("The results in %s are damaged, so that cell runs again.", job.folder)
             store.start_over()
         if status.stage != "running" and not status.in_queue and not store.is_done():
@@ -107,13 +111,13 @@ def _announce(jobs: Sequence[Job]) -> tuple[list[Job], list[list[Pack]]]:
     return todo, arrays
 
 
-def _run_here(jobs: Sequence[Job], shared: Resources, ranks: Ranks) -> list[Status]:
+def _run_here(jobs: Sequence[Job], runner: Runner) -> list[Status]:
     failed = []
     models = [job.cell.model for job in jobs]
     for job in sorted(jobs, key=lambda job: models.index(job.cell.model)):  # each model loads once
-        if failure := execute(job, partial(prepare, job, shared), ranks):
+        if failure := runner.execute(job):
             failed.append(Status(job.folder, "failed", failure.cause, str(job.folder / LOG)))
-            if ranks.is_main:
+            if runner.ranks.is_main:
                 print(f"Error: {failure.cause}" if failure.expected else failure.trace, file=sys.stderr)
     return failed
 
@@ -129,11 +133,11 @@ def _list(jobs: Sequence[Job]) -> None:
     )
 
 
-def _prefetch(jobs: Sequence[Job], shared: Resources) -> None:
+def _prefetch(jobs: Sequence[Job], resources: Resources) -> None:
     """Planning has fetched tokenizers and data, and counted frequencies, for the cells that will run."""
     for job in jobs:
-        if job.cell.loads_weights:
-            shared.checkpoint(job.cell).fetch_weights()
+        if resources.backend(job.cell).reads_weights:
+            resources.checkpoint(job.cell).fetch_weights()
     kernels = any(job.cell.model.kernels for job in jobs)
     need = "model.kernels=true still needs the hub on the nodes" if kernels else "the jobs need no network"
     print(f"Models, data and frequencies for {_cells(len(jobs))} are on disk; {need}.")

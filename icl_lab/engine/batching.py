@@ -25,27 +25,27 @@ def plan_batches(requests: Sequence[Request], budget: int) -> list[Batch]:
     # Sorting puts each prompt beside the one with which it shares the longest prefix.
     order = sorted(range(len(requests)), key=lambda item: requests[item].prompt.astype(">u4").tobytes())
     prompts = [requests[item].prompt for item in order]
-    shared = [common_length(prompts[rank - 1], prompts[rank]) if rank else 0 for rank in range(len(order))]
+    common = [common_length(prompts[rank - 1], prompts[rank]) if rank else 0 for rank in range(len(order))]
     sizes = [len(requests[item].prompt) + _choice_tokens(requests[item]) for item in order]
 
     def fill(ranks: range, prefix: int) -> Iterator[Batch]:
         items: list[int] = []
         tokens, unpaid = 0, prefix
         for rank in ranks:
-            if items and tokens + sizes[rank] - shared[rank] > budget:
+            if items and tokens + sizes[rank] - common[rank] > budget:
                 yield Batch(tuple(items), tokens + unpaid, prefix)
                 items, tokens, unpaid = [], 0, 0
-            tokens += sizes[rank] - (shared[rank] if items else prefix)
+            tokens += sizes[rank] - (common[rank] if items else prefix)
             items.append(order[rank])
         if items:
             yield Batch(tuple(items), tokens + unpaid, prefix)
 
     batches: list[Batch] = []
     planned = 0
-    for family in _families(shared):
-        if sizes[family[0]] + sum(sizes[rank] - shared[rank] for rank in family[1:]) > budget:
+    for family in _families(common):
+        if sizes[family[0]] + sum(sizes[rank] - common[rank] for rank in family[1:]) > budget:
             # Each prompt keeps its last token, since the answer is read there.
-            prefix = min(*(shared[rank] for rank in family[1:]), len(prompts[family[0]]) - 1)
+            prefix = min(*(common[rank] for rank in family[1:]), len(prompts[family[0]]) - 1)
             batches += fill(range(planned, family.start), 0)
             batches += fill(family, prefix)
             planned = family.stop
@@ -66,11 +66,11 @@ def _choice_tokens(request: Request) -> int:
     return sum(map(len, stems)) - sum(map(common_length, stems, stems[1:]))
 
 
-def _families(shared: Sequence[int]) -> Iterator[range]:
+def _families(common: Sequence[int]) -> Iterator[range]:
     """Runs of two or more neighbours that all start with the same long prefix."""
     start = 0
-    for rank in range(1, len(shared) + 1):
-        if rank == len(shared) or shared[rank] < MIN_KEPT_PREFIX:
+    for rank in range(1, len(common) + 1):
+        if rank == len(common) or common[rank] < MIN_KEPT_PREFIX:
             if rank - start > 1:
                 yield range(start, rank)
             start = rank

@@ -1,4 +1,7 @@
-"""Two things that make a float32 forward pass faster on a CPU. docs/performance.md has the measurements."""
+"""Two things that make a float32 forward pass faster on a CPU.
+
+On SST-2 prompts, keeping freed memory saves about 16% of the time, and reordered weights 4 to 15%.
+"""
 
 import ctypes
 import platform

@@ -17,6 +17,7 @@ class Tuning:
     ahead: int  # batches started before the oldest one's scores are awaited
 
 
+# On a CPU, smaller batches are slower, and masked tiles beat the causal kernel on prompts of usual length.
 CPU = Tuning(budget=2048, tile=128, causal_from=2048, ahead=0)
 GPU = Tuning(budget=8192, tile=512, causal_from=128, ahead=1)
 

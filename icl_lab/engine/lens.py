@@ -24,7 +24,7 @@ def layer_ranks(
 
     The output at a position predicts the token after it. Tokens with equal logits share a rank.
     """
-    require_known_layers(type(model).__name__, "The logit lens")
+    require_known_layers(model)
     # A soft cap is left out: it keeps the order, except that it rounds large logits into ties.
     head = model.get_output_embeddings()
     ranks = np.zeros((len(blocks(model)), *tokens.shape), dtype=np.int64)

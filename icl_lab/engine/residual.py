@@ -16,12 +16,20 @@ from icl_lab.engine.plain import forget_length
 from icl_lab.errors import UserError
 
 
-def require_known_layers(architecture: str, purpose: str) -> None:
-    if architecture not in ARCHITECTURES:
-        kinds = ", ".join(
-            sorted(name.partition("For")[0].removesuffix("LMHeadModel") for name in ARCHITECTURES)
-        )
-        raise UserError(f"{purpose} does not know the layers of {architecture}. Use one of: {kinds}.")
+def unknown_layers(architecture: str) -> str | None:
+    """Why this architecture's activations cannot be read or changed, if that is so."""
+    kinds = sorted(name.partition("For")[0].removesuffix("LMHeadModel") for name in ARCHITECTURES)
+    known = architecture in ARCHITECTURES
+    return (
+        None
+        if known
+        else f"icl_lab does not know the layers of {architecture}. Use one of: {', '.join(kinds)}."
+    )
+
+
+def require_known_layers(model: PreTrainedModel) -> None:
+    if cause := unknown_layers(type(model).__name__):
+        raise UserError(cause)
 
 
 def twin(model: PreTrainedModel) -> PreTrainedModel:
@@ -29,15 +37,13 @@ def twin(model: PreTrainedModel) -> PreTrainedModel:
 
     Hooks and adapters go on a twin, so that no error can leave the model itself changed.
     """
-    shared: dict[int, Tensor] = {
-        id(weight): nn.Parameter(weight.data, False) for weight in model.parameters()
-    }
-    return copy.deepcopy(model, shared | {id(buffer): buffer for buffer in model.buffers()}).eval()
+    memo: dict[int, Tensor] = {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters()}
+    return copy.deepcopy(model, memo | {id(buffer): buffer for buffer in model.buffers()}).eval()
 
 
 def additions(model: PreTrainedModel) -> list[nn.Module]:
     """The modules whose outputs are added to the stream: attention, then MLP, for each block."""
-    require_known_layers(type(model).__name__, "I2CL")
+    require_known_layers(model)
     modules = []
     for block in blocks(model):
         if hasattr(block, "post_feedforward_layernorm"):  # Gemma 2 normalizes both before adding them

@@ -42,7 +42,7 @@ def score(
         batch, members, wait = started.popleft()
         return batch, _sum_by_choice(model, members, wait())
 
-    for batch in batches:
+    for batch in batches:  # not in threads: hooks would run concurrently, and while the caller has the model
         members = [requests[item] for item in batch.items]
         _check_vocabulary(model, members)
         with evaluating(model):

@@ -51,15 +51,15 @@ def build_tree(requests: Sequence[Request], kept: int = 0) -> tuple[Tree, Reads]
     previous: Tokens = ()
     for request in requests:
         prompt = request.prompt
-        shared = common_length(previous, prompt)
-        branch(shared, prompt[shared:].tolist())
+        common = common_length(previous, prompt)
+        branch(common, prompt[common:].tolist())
         previous = prompt
 
         stem_nodes = {}
         previous_stem: Tokens = ()
         for stem in sorted({choice[:-1] for choice in request.choices}):
-            shared = common_length(previous_stem, stem)
-            branch(len(prompt) + shared, stem[shared:])
+            common = common_length(previous_stem, stem)
+            branch(len(prompt) + common, stem[common:])
             stem_nodes[stem] = path[len(prompt) - 1 :]
             previous_stem = stem
         nodes += [node for choice in request.choices for node in stem_nodes[choice[:-1]]]

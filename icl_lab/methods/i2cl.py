@@ -16,6 +16,7 @@ from torch import Tensor
 
 from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import NonNegative, UserPath
+from icl_lab.declarations import Declared
 from icl_lab.engine.memory import gpus_of
 from icl_lab.engine.residual import additions, change_output, last_outputs, twin
 from icl_lab.errors import UserError
@@ -87,12 +88,11 @@ class I2CL(Trained):
     name = "i2cl"
     initial_lambda: Annotated[float, Field(allow_inf_nan=False)]
     noise: NonNegative
-    coefficients: UserPath | None  # an earlier run's, to use in place of calibrating
+    coefficients: Annotated[UserPath | None, Declared(was=None)]  # an earlier run's, in place of calibrating
 
     def settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        settings = super().settings(checkpoint)
         if self.coefficients is None:
-            return {key: value for key, value in settings.items() if value is not None}
+            return super().settings(checkpoint)
         saved = load_i2cl(self.coefficients)
         require_same_model(saved, revision=checkpoint.revision)
         return {

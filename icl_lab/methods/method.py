@@ -15,7 +15,6 @@ from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import STRICT, component_settings
 from icl_lab.engine.batching import Batch
 from icl_lab.engine.generation import generate
-from icl_lab.engine.residual import require_known_layers
 from icl_lab.engine.scoring import score
 from icl_lab.errors import UserError, first_line
 from icl_lab.files import write_atomic
@@ -25,6 +24,9 @@ from icl_lab.prompts.encoding import Encoder
 from icl_lab.prompts.lessons import Lessons
 
 FITTED = "method.safetensors"  # in a run's folder
+
+# What a method or a study can need of a model.
+SCORE, GENERATE, EXPOSE, TRAIN = "score choices", "generate text", "expose its activations", "be trained"
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,12 @@ class Method:
     def n_held_out(self) -> int:
         return 0
 
+    @property
+    def needs(self) -> tuple[str, ...]:
+        return (SCORE, EXPOSE) if self.needs_shared else (SCORE,)
+
     def settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        """Its part of a run's identity. Refuses a model that it cannot serve, before weights load."""
-        if self.needs_shared:
-            require_known_layers(checkpoint.architecture, f"method={self.name}")
+        """Its part of a run's settings."""
         return component_settings("method", self)
 
     def fit(self, model: Any, lessons: Lessons, fitting: Fitting) -> Fitted:

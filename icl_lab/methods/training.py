@@ -20,7 +20,7 @@ from icl_lab.engine.memory import Accumulator, gpus_of, own_draws
 from icl_lab.engine.padded import choice_logprobs, lay_out
 from icl_lab.errors import UserError
 from icl_lab.files import write_atomic
-from icl_lab.methods.method import Fitting, Method
+from icl_lab.methods.method import EXPOSE, SCORE, TRAIN, Fitting, Method
 from icl_lab.prompts.lessons import Lesson
 from icl_lab.seeds import stream
 
@@ -37,6 +37,7 @@ class Trained(Method):
     lr: NonNegative
     weight_decay: NonNegative
     batch_size: Positive
+    needs = (SCORE, EXPOSE, TRAIN)
 
 
 class Progress(NamedTuple):

@@ -11,6 +11,7 @@ from numpy.random import Generator
 from icl_lab.config import Cell
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
+from icl_lab.files import digest_of
 from icl_lab.prompts import sampling
 from icl_lab.prompts.ciphers import BUILT_IN, Cipher
 from icl_lab.prompts.encoding import Tokens, ciphered_share
@@ -40,6 +41,7 @@ class Prompt:
     demo_labels: tuple[int, ...]  # as shown
     demo_ends: np.ndarray  # where in the prompt each demonstration ends
     n_dropped: int
+    inputs: str = ""  # a digest of all that its arms must have in common
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class PromptBuilder:
         self.frame = (chat_frame if cell.chat else plain_frame)(pool.encoder, self.template.cue)
         self._shares_demos = cell.sampling in ("fixed", "balanced")
         self._answers_are_text = pool.task.answers_are_text
-        self._arm = "" if cell.paired else self.cipher.name
+        self._own_draws = "" if cell.paired else self.cipher.name
         self._key = groups.key(cell.shuffle, stream(cell.seed, "key"))
         if cell.shuffle > 0 and len(self._key.members) == 0:
             raise UserError(
@@ -72,12 +74,12 @@ class PromptBuilder:
 
     def build(self, query: Example) -> Prompt:
         draft = self._draft(query)
-        return self._checked(self._write(draft, self.cipher, self._n_dropped(draft)))
+        return self._finished(draft, self._n_dropped(draft))
 
     def build_alone(self, query: Example) -> Prompt:
         """The query by itself, ciphered as in `build`, for a model that gets the demonstrations otherwise."""
         draft = self._draft(query)
-        prompt = self._checked(self._write(draft, self.cipher, len(draft.demos)))
+        prompt = self._finished(draft, len(draft.demos))
         demo_ids = tuple(self.pool.task.pool[position].id for position in draft.demos)
         return replace(prompt, demo_ids=demo_ids, demo_labels=tuple(draft.shown), n_dropped=0)
 
@@ -115,10 +117,14 @@ class PromptBuilder:
             lessons.append(Lesson(request, label))
         return lessons
 
-    def _checked(self, prompt: Prompt) -> Prompt:
+    def _finished(self, draft: _Draft, dropped: int) -> Prompt:
+        prompt, pool = self._write(draft, self.cipher, dropped), self.pool
         advice = FEWER_SHOTS if prompt.demo_ids else LONGER_CONTEXT
         self._check_length(f"Item {prompt.item_id}", self._length(prompt.request), advice)
-        return prompt
+        plain = [self.frame.head, pool.read(draft.query, "", self.frame.cue).tokens, self.frame.tail]
+        plain += [pool.passage(position).tokens for position in draft.demos if self.cell.paired]
+        ids = [tokens.ids for tokens in plain] + [draft.shown] * self.cell.paired
+        return replace(prompt, inputs=digest_of([draft.key.members, *ids, *prompt.request.choices]))
 
     def _check_length(self, what: str, needed: int, advice: str) -> None:
         if needed > (self.max_length or needed):
@@ -168,14 +174,14 @@ class PromptBuilder:
     @cached_property
     def _shared_demos(self) -> list[int]:
         choose = sampling.fixed if self.cell.sampling == "fixed" else sampling.balanced
-        return choose(self.pool, self.cell.shots, stream(self.cell.seed, "demonstrations", self._arm))
+        return choose(self.pool, self.cell.shots, stream(self.cell.seed, "demonstrations", self._own_draws))
 
     def _own_demos(self, query: Example, key: Key) -> list[int]:
         wanted = np.zeros(0, np.int32)
         if self.cell.sampling == "priority":
             symbols = self.pool.read(query, self.template.separator, self.template.cue).symbols
             wanted = symbols[key.covers(symbols)]
-        rng = stream(self.cell.seed, "demonstrations", self._arm, query.id)
+        rng = stream(self.cell.seed, "demonstrations", self._own_draws, query.id)
         return sampling.for_item(self.pool, self.cell.shots, wanted, self.pool.twins(query), rng)
 
     def _n_dropped(self, draft: _Draft) -> int:

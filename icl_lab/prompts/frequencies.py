@@ -81,6 +81,10 @@ class Corpus:
                 raise UserError(
                     f"{self.source.path} has no column '{self.column}'. {suggest(self.column, chunk[0])}"
                 )
+            if not all(isinstance(row[self.column], str | None) for row in chunk):
+                raise UserError(
+                    f"'{self.column}' of {self.source.path} is not text. Check frequencies.column."
+                )
             yield [row[self.column] or "" for row in chunk], 1.0
 
 

@@ -1,5 +1,6 @@
 """Word lists that narrow what is ciphered: parts of speech, or a user's file."""
 
+from functools import cache
 from pathlib import Path
 
 from icl_lab.errors import UserError
@@ -9,7 +10,11 @@ from icl_lab.prompts.frequencies import read_lines
 NOUNS = frozenset({"NN", "NNS"})
 CONTENT_WORDS = NOUNS | {"JJ", "JJR", "JJS", "VB", "VBD", "VBG", "VBN", "VBP", "VBZ"}
 
+# Fingerprints of those words in TextBlob 0.19 and 0.20. Any other lexicon shows in a run's settings.
+FIRST_NOUNS, FIRST_CONTENT_WORDS = "07c542a7", "5d5ecb80"
 
+
+@cache
 def tagged(tags: frozenset[str]) -> frozenset[str]:
     """Lower-case English words whose likeliest tag, in the lexicon that TextBlob ships, is one of these."""
     from textblob.en import lexicon

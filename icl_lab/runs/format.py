@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from icl_lab.declarations import Settings as Settings
 from icl_lab.errors import UserError
 
 FORMAT_VERSION = 1
@@ -13,9 +14,6 @@ RESULTS = "results.parquet"
 PROVENANCE = "provenance.json"
 CONFIG = "config.yaml"
 REDO = "redo.json"  # present from force=true until the new results have replaced the old
-
-# Everything that changes a run's numbers, under flat dotted keys. The run's hash is taken over these.
-Settings = dict[str, str | int | float | bool | None]
 
 
 @dataclass(frozen=True)
@@ -26,6 +24,10 @@ class StoredRun:
     @property
     def settings(self) -> Settings:
         return self.provenance["settings"]
+
+    def facts(self, key: str) -> dict[str, Any]:
+        """A part of the provenance; empty if it is missing or damaged."""
+        return found if isinstance(found := self.provenance.get(key), dict) else {}
 
     @property
     def results(self) -> Path:

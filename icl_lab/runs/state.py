@@ -3,13 +3,17 @@
 import getpass
 import os
 import socket
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import psutil
+from pydantic import TypeAdapter, ValidationError
 
 from icl_lab.files import read_json, write_json
+
+T = TypeVar("T")
 
 STATE = "state.json"
 FAILURE = "failure.json"
@@ -46,8 +50,7 @@ class State:
 
     @staticmethod
     def read(folder: Path) -> "State | None":
-        saved = read_json(folder / STATE)
-        return State(**saved) if saved else None
+        return _valid(State, folder / STATE)
 
     def process_is_gone(self) -> bool:
         """Known only on the process's own host."""
@@ -56,7 +59,7 @@ class State:
         try:
             process = psutil.Process(self.pid)
             return abs(process.create_time() - self.born) > 5 or process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
+        except (psutil.NoSuchProcess, ValueError):
             return True
 
 
@@ -65,8 +68,15 @@ def write_failure(folder: Path, cause: str, log: Path) -> None:
 
 
 def read_failure(folder: Path) -> tuple[str, str] | None:
-    saved = read_json(folder / FAILURE)
-    return (saved["cause"], saved["log"]) if saved else None
+    saved = _valid(dict[str, str], folder / FAILURE)
+    return (saved.get("cause", "It failed."), saved.get("log", "")) if saved else None
+
+
+def _valid(kind: type[T], path: Path) -> T | None:
+    """A damaged working file counts as none: repeating the command writes it again."""
+    with suppress(ValidationError):
+        return TypeAdapter(kind).validate_python(read_json(path))
+    return None
 
 
 def clear_failure(folder: Path) -> None:

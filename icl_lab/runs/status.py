@@ -63,6 +63,8 @@ def _status(
 ) -> Status:
     process_is_gone = state is not None and state.process_is_gone()
     store = RunStore(folder)
+    if store.is_done() and store.is_damaged(quick=True):
+        return Status(folder, "failed", "Its results are damaged. Repeat its command.")
     if store.is_done():
         return Status(folder, "done")
     if failure := read_failure(folder):

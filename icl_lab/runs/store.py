@@ -36,10 +36,10 @@ class RunStore:
     def is_done(self) -> bool:
         return (self.folder / RESULTS).exists() and not (self.folder / REDO).exists()
 
-    def is_damaged(self) -> bool:
-        """Whether a finished run's files no longer read back whole."""
+    def is_damaged(self, quick: bool = False) -> bool:
+        """Whether a finished run's files no longer read back whole. `quick` finds only a cut file."""
         try:
-            _read(self.folder / RESULTS)
+            (pq.read_metadata if quick else _read)(self.folder / RESULTS)
         except UNREADABLE:
             return True
         return read_json(self.folder / PROVENANCE) is None
@@ -98,6 +98,13 @@ class Parts:
                     log.warning("%s is damaged. Its items are scored again; the others are kept.", path)
                     with suppress(OSError):
                         path.rename(path.with_suffix(".damaged"))
+
+    def keep_only(self, schema: pa.Schema) -> None:
+        """Rows saved before a column was added are scored again."""
+        for path in self.folder.glob("*.parquet"):
+            with suppress(*UNREADABLE):
+                if pq.read_schema(path).names != schema.names:
+                    path.unlink()
 
     def item_ids(self, quiet: bool = False) -> set[int]:
         """With `quiet`, damaged parts are passed over but neither reported nor set aside."""

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import pyarrow as pa
 
-Row = dict[str, Any]  # has an `item_id`
+Row = dict[str, Any]  # has an `item_id`; columns that are named after a setting fill themselves
 
 
 class Step(Protocol):

@@ -36,7 +36,7 @@ class InMemory(Resources):
 
     def serving(self, cell: Cell) -> Cell:
         """The cell with this model, as and where it is. `model=overlap` borrows only its tokenizer."""
-        if not cell.model.has_weights:
+        if not self.backend(cell).computes:
             return cell
         dtype: Any = str(self._loaded.dtype).removeprefix("torch.")
         kernels = self._loaded.use_kernels and self._loaded.device.type != "cpu"

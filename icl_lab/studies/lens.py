@@ -2,28 +2,25 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from icl_lab.config import Cell, Positive, component_settings
+from icl_lab.config import Cell, Positive
 from icl_lab.engine.lens import layer_ranks
-from icl_lab.engine.residual import require_known_layers
 from icl_lab.errors import UserError, require
+from icl_lab.files import fingerprint
+from icl_lab.methods.method import EXPOSE
 from icl_lab.prompts.encoding import INPUT, Tokens
-from icl_lab.prompts.lexicon import CONTENT_WORDS, tagged
+from icl_lab.prompts.lexicon import CONTENT_WORDS, FIRST_CONTENT_WORDS, tagged
 from icl_lab.prompts.pool import Pool
 from icl_lab.runs.format import Settings
-from icl_lab.runs.work import Row
+from icl_lab.runs.work import Chunk, Row
 from icl_lab.seeds import stream
 from icl_lab.studies.resources import Resources
-from icl_lab.studies.study import Study, common_settings, digest_of
+from icl_lab.studies.study import CLASSIFYING, ItemWork, Study, digest_of
 
-REVISION = 1  # as in the classify study
-
-CELL_COLUMNS = ("model", "dataset", "cipher", "shots", "seed")
 SCHEMA = pa.schema(
     {
         **dict.fromkeys(("model", "dataset", "cipher"), pa.string()),
@@ -37,32 +34,27 @@ SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Probe:
-    """One original word and its prompt. It is also one step of the work."""
+    """One original word and its prompt."""
 
     number: int
     original: int
     prompt: np.ndarray
     places: np.ndarray  # where a substitute stands for the original
 
-    @property
-    def items(self) -> tuple[int]:
-        return (self.number,)
-
-    @property
-    def tokens(self) -> int:
-        return len(self.prompt)
-
 
 @dataclass(frozen=True)
 class Lens(Study):
     name = "lens"
+    ignores = CLASSIFYING
     final_norm: bool
     candidates: Positive
     originals: Positive
 
-    def settings(self, cell: Cell, shared: Resources) -> Settings:
+    def needs(self, cell: Cell) -> dict[str, tuple[str, ...]]:
+        return {"study=lens": (EXPOSE,)}
+
+    def settle(self, cell: Cell, resources: Resources) -> Settings:
         needs = {
-            "a model with weights": cell.model.has_weights,
             "cipher=bijective or nonbijective": cell.arm.build().name in ("bijective", "nonbijective"),
             "shots=1 or more": cell.shots > 0,
             "labels=gold": cell.labels.build().name == "gold",
@@ -73,58 +65,40 @@ class Lens(Study):
             "retokenize=false": not cell.retokenize,
         }
         require("study=lens", needs)
-        require_known_layers(shared.checkpoint(cell).architecture, "The logit lens")
-        return {
-            **component_settings("study", self),
-            "revision": REVISION,
-            **common_settings(cell, shared),
-            "limit": min(cell.limit or self.originals, self.originals),
-        }
+        words = fingerprint(sorted(tagged(CONTENT_WORDS)))[:8]
+        lexicon: Settings = {} if words == FIRST_CONTENT_WORDS else {"study.words": words}
+        return {"limit": min(cell.limit or self.originals, self.originals), **lexicon}
 
-    def prepare(self, cell: Cell, shared: Resources) -> "Probing":
-        return Probing(self, cell, shared)
+    def prepare(self, cell: Cell, resources: Resources) -> "Probing":
+        return Probing(self, cell, resources)
 
 
-class Probing:
+class Probing(ItemWork):
     schema = SCHEMA
 
-    def __init__(self, study: Lens, cell: Cell, shared: Resources) -> None:
-        self._study, self._cell, self._shared = study, cell, shared
-        settings = study.settings(cell, shared)
-        self._columns = {column: settings[column] for column in CELL_COLUMNS}
-        self._probes = build_probes(study, cell, shared.pool(cell))
-        longest, context = max(probe.tokens for probe in self._probes), shared.context_length(cell)
-        if longest > (context or longest):
-            raise UserError(
-                f"A prompt needs {longest} tokens, but the model reads at most {context}. Lower shots."
-            )
-        self.item_ids = [probe.number for probe in self._probes]
-        self.digest = digest_of(probe.prompt for probe in self._probes)
-        few = f"Only {len(self._probes)} words are in {cell.shots} or more pool examples and could be probed."
-        self.notes: dict[str, Any] = {
-            "parameters": shared.checkpoint(cell).parameters,
-            "warnings": [few] if len(self._probes) != settings["limit"] else [],
-        }
+    def __init__(self, study: Lens, cell: Cell, resources: Resources) -> None:
+        super().__init__(study, cell, resources)
+        self._probes = probes = build_probes(study, cell, resources.pool(cell))
+        self.require_room(max(len(probe.prompt) for probe in probes), "Lower shots.")
+        if len(probes) < len(self.item_ids):
+            few = f"Only {len(probes)} words are in {cell.shots} or more pool examples and could be probed."
+            self.notes["warnings"].append(few)
+        self.item_ids = self.item_ids[: len(probes)]
+        self.digest = digest_of(probe.prompt for probe in probes)
+        self.notes["inputs"] = digest_of(
+            [probe.original, *np.delete(probe.prompt, probe.places)] for probe in probes
+        )
 
-    def plan(self, budget: int) -> list[Probe]:
-        return self._probes
+    def plan(self, budget: int) -> list[Chunk]:
+        return [Chunk(range(item, item + 1), len(self._probes[item].prompt)) for item in self.item_ids]
 
-    def set_up(self, folder: Path, device: str) -> None:
-        """The probes need nothing in common but the model."""
-
-    def run(self, steps: Sequence[Probe], folder: Path, device: str) -> Iterator[list[Row]]:
-        return self._rows(self._shared.model(self._cell, device), steps)
-
-    def _rows(self, model: Any, steps: Sequence[Probe]) -> Iterator[list[Row]]:
-        surfaces = self._shared.encoder(self._cell).surfaces
-        for probe in steps:
-            pairs = np.stack([np.full(len(probe.places), probe.original), probe.prompt[probe.places]], axis=1)
-            ranks = layer_ranks(
-                model, probe.prompt, (probe.places - 1).tolist(), pairs, self._study.final_norm
-            )
-            yield [
-                {
-                    **self._columns,
+    def rows(self, model: Any, items: Sequence[int]) -> Iterator[Row]:
+        probe, surfaces = self._probes[items[0]], self.resources.encoder(self.cell).surfaces
+        pairs = np.stack([np.full(len(probe.places), probe.original), probe.prompt[probe.places]], axis=1)
+        ranks = layer_ranks(model, probe.prompt, (probe.places - 1).tolist(), pairs, self.study.final_norm)
+        for layer, per_place in enumerate(ranks.tolist()):
+            for occurrence, (original, substitute) in enumerate(per_place):
+                yield {
                     "item_id": probe.number,
                     "original": surfaces[probe.original].strip(),
                     "substitute": surfaces[pairs[occurrence, 1]].strip(),
@@ -134,9 +108,6 @@ class Probing:
                     "rank_substitute": substitute,
                     "rank_difference": original - substitute,
                 }
-                for layer, per_place in enumerate(ranks.tolist())
-                for occurrence, (original, substitute) in enumerate(per_place)
-            ]
 
 
 def build_probes(study: Lens, cell: Cell, pool: Pool) -> list[Probe]:

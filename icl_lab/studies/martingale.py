@@ -3,9 +3,8 @@
 This samples the paths, one item each. The checks on them are in `analysis/martingale`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,18 +12,19 @@ import pyarrow as pa
 from pydantic import Field
 
 from icl_lab.config import Cell, NonNegative
+from icl_lab.declarations import Declared
 from icl_lab.engine.sampling import sample_paths
 from icl_lab.errors import UserError, require
+from icl_lab.methods.method import GENERATE
 from icl_lab.prompts.encoding import Text
 from icl_lab.runs.format import Settings
-from icl_lab.runs.work import Chunk, Row, chunked
+from icl_lab.runs.work import Row, Step
 from icl_lab.seeds import stream
 from icl_lab.studies.resources import Resources
-from icl_lab.studies.study import Study, digest_of, generated_items, model_settings
-
-REVISION = 1  # as in the classify study
+from icl_lab.studies.study import ON_DATA, ItemWork, Study, digest_of, generated_items
 
 MIN_LENGTH = 6  # the longest lag is 5
+TOO_LONG = "Lower shots or study.length."
 CACHED_BATCHES = 4  # a sampled token needs only its place in the cache, so more fit than in a scored batch
 
 SCHEMA = pa.schema(
@@ -49,6 +49,7 @@ class Data:
     x: np.ndarray | None = None
 
 
+Mean = Annotated[float, Field(ge=-5, le=5)]
 TENTHS = np.arange(-99, 100)
 DATA = {
     "bernoulli": Data("Independent flips of one coin, which may be biased:", ["0", "1"], np.arange(2.0)),
@@ -69,9 +70,10 @@ DATA = {
 @dataclass(frozen=True)
 class Martingale(Study):
     name = "martingale"
+    ignores = ON_DATA
 
-    data: Literal["bernoulli", "gaussian", "words"]
-    mean: Annotated[float, Field(ge=-5, le=5)] | None
+    data: Annotated[Literal["bernoulli", "gaussian", "words"], Declared(through="dataset")]
+    mean: Annotated[Mean | None, Declared(through="dataset.mean", when=lambda study: study.data != "words")]
     length: Annotated[NonNegative, Field(gt=0)]
     temperature: Annotated[NonNegative, Field(gt=0)]
 
@@ -79,29 +81,21 @@ class Martingale(Study):
     def true_mean(self) -> float:
         return {"bernoulli": 0.5}.get(self.data, 0.0) if self.mean is None else self.mean
 
-    def settings(self, cell: Cell, shared: Resources) -> Settings:
+    def needs(self, cell: Cell) -> dict[str, tuple[str, ...]]:
+        return {"study=martingale": (GENERATE,)}
+
+    def settle(self, cell: Cell, resources: Resources) -> Settings:
         needs = {
-            "a model with weights": cell.model.has_weights,
             "chat=false": not cell.chat,
             "study.mean from 0 to 1 for a coin": self.data != "bernoulli" or 0 <= self.true_mean <= 1,
             f"shots times study.length of {MIN_LENGTH} or more": cell.shots * self.length >= MIN_LENGTH,
         }
         require("study=martingale", needs)
-        return {
-            "study": self.name,
-            "revision": REVISION,
-            **model_settings(cell, shared),
-            "dataset": self.data,
-            **({} if self.data == "words" else {"dataset.mean": self.true_mean}),
-            "study.length": self.length,
-            "study.temperature": self.temperature,
-            "shots": cell.shots,
-            "seed": cell.seed,
-            "limit": generated_items(cell),
-        }
+        mean: Settings = {} if self.data == "words" else {"dataset.mean": self.true_mean}
+        return {"dataset": self.data, **mean, "limit": generated_items(cell)}
 
-    def prepare(self, cell: Cell, shared: Resources) -> "Sampling":
-        return Sampling(self, cell, shared)
+    def prepare(self, cell: Cell, resources: Resources) -> "Sampling":
+        return Sampling(self, cell, resources)
 
     def observe(self, seed: int, count: int) -> np.ndarray:
         """Indices into the data's values. Fewer observations are the first of more."""
@@ -116,19 +110,18 @@ class Martingale(Study):
         return 2 * x + (for_y < 0.3 + 0.4 * x)
 
 
-class Sampling:
+class Sampling(ItemWork):
     schema = SCHEMA
 
-    def __init__(self, study: Martingale, cell: Cell, shared: Resources) -> None:
-        self._study, self._cell, self._shared, self._data = study, cell, shared, DATA[study.data]
-        settings, encoder = study.settings(cell, shared), shared.encoder(cell)
-        self._columns = {column: settings[column] for column in ("model", "dataset", "shots", "seed")}
+    def __init__(self, study: Martingale, cell: Cell, resources: Resources) -> None:
+        super().__init__(study, cell, resources)
+        self._data, encoder = DATA[study.data], resources.encoder(cell)
         self._length = round(cell.shots * study.length)
         # With its comma, no value is the start of another.
         self._spellings = [tuple(encoder.answer(f"{text},").ids.tolist()) for text in self._data.texts]
         if len(set(self._spellings)) < len(self._spellings):
             raise UserError(f"This tokenizer cannot spell the {study.data} data. Use another model.")
-        self.item_ids = list(range(generated_items(cell)))
+        self.require_room(cell.shots + self._length, TOO_LONG)  # before anything of that size is made
         observed = study.observe(cell.seed, cell.shots)
         self._orders = [stream(cell.seed, "order", item).permutation(observed) for item in self.item_ids]
         head = [*encoder.bos, *encoder.encode(Text(self._data.introduction, opens=True)).ids]
@@ -136,33 +129,20 @@ class Sampling:
             [np.concatenate([head, *(self._spellings[value] for value in order)]) for order in self._orders],
             np.int32,
         )
-        self._tokens = self._prompts.shape[1] + self._length * max(map(len, self._spellings))
-        if self._tokens > (context := shared.context_length(cell) or self._tokens):
-            raise UserError(
-                f"A path can need {self._tokens} tokens, but the model reads at most {context}. "
-                "Lower shots or study.length."
-            )
+        self.tokens_each = self._prompts.shape[1] + self._length * max(map(len, self._spellings))
+        self.require_room(self.tokens_each, TOO_LONG)
         self.digest = digest_of([*self._prompts, *self._spellings])
-        self.notes: dict[str, Any] = {"parameters": shared.checkpoint(cell).parameters, "warnings": []}
 
-    def plan(self, budget: int) -> list[Chunk]:
-        return chunked(len(self.item_ids), self._tokens, CACHED_BATCHES * budget)
+    def plan(self, budget: int) -> Sequence[Step]:
+        return super().plan(CACHED_BATCHES * budget)
 
-    def set_up(self, folder: Path, device: str) -> None:
-        """The paths need nothing in common but the model."""
-
-    def run(self, steps: Sequence[Chunk], folder: Path, device: str) -> Iterator[list[Row]]:
-        model = self._shared.model(self._cell, device)
-        return (self._rows(model, list(chunk.items)) for chunk in steps)
-
-    def _rows(self, model: Any, items: list[int]) -> list[Row]:
-        data, rngs = self._data, [stream(self._cell.seed, "path", item) for item in items]
+    def rows(self, model: Any, items: Sequence[int]) -> list[Row]:
+        data, rngs = self._data, [stream(self.cell.seed, "path", item) for item in items]
         paths = sample_paths(
-            model, self._prompts[items], self._spellings, self._length, rngs, self._study.temperature
+            model, self._prompts[list(items)], self._spellings, self._length, rngs, self.study.temperature
         )
         return [
             {
-                **self._columns,
                 "item_id": item,
                 "prompt_ids": self._prompts[item],
                 "observed": data.z[self._orders[item]],

@@ -8,27 +8,29 @@ import logging
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from transformers import GPT2Config
 
 from icl_lab.config import Cell, NonNegative, Positive, Share
+from icl_lab.declarations import Declared, counted
 from icl_lab.engine.memory import Accumulator
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint, locked, write_atomic
 from icl_lab.methods.training import Progress, load_progress, save_progress, seeded
 from icl_lab.progress import progress_bar
-from icl_lab.runs.format import Settings
 from icl_lab.seeds import stream
-from icl_lab.studies.study import Study
+from icl_lab.studies.resources import Resources
+from icl_lab.studies.study import ON_DATA, ItemWork, Study
 
 log = logging.getLogger(__name__)
 
@@ -37,30 +39,25 @@ CURVE_POINTS = 100  # in a run's provenance
 
 TOO_LARGE = "Training on a single sequence does not fit in GPU memory. Lower study.layers or study.width."
 
-# The mean loss of the model, at a step, on some rows of the batch that the step's stream gives.
-Loss = Callable[[nn.Module, int, np.random.Generator, slice], Tensor]
+T = TypeVar("T")
+Size = Annotated[Positive, Field(le=100_000)]
+Evaluation = Annotated[T, Declared(trains=False)]
 
 
 @dataclass(frozen=True)
 class FromScratch(Study):
     pretrained = False
     splits_over_ranks = False
+    ignores = (*ON_DATA, "shots")
 
-    layers: Positive
-    width: Positive
-    heads: Positive
+    layers: Size
+    width: Size
+    heads: Size
     steps: Positive
-    batch_size: Positive
+    batch_size: Size
     lr: NonNegative
     warmup: Share  # of the steps, over which the rate rises
     decay: Literal["linear", "none"]
-
-    def own_settings(self, *names: str) -> Settings:
-        values = {f"study.{name}": getattr(self, name) for name in names}
-        return {key: ",".join(map(str, v)) if isinstance(v, tuple) else v for key, v in values.items()}
-
-    def schedule_settings(self) -> Settings:
-        return self.own_settings(*(field.name for field in fields(FromScratch)))
 
     def rate(self, step: int) -> float:
         rising = max(1, round(self.warmup * self.steps))
@@ -81,24 +78,31 @@ class FromScratch(Study):
         return GPT2Config(activation_function="gelu_pytorch_tanh", use_cache=False, **settings)
 
 
-class Training:
-    """`identity` is all that decides the weights. They are kept after each of the steps in `keep`."""
+class Training(ItemWork):
+    """Work on a model that is trained first. A subclass sets `build`, and writes `loss` and `rows`."""
+
+    build: Callable[[], nn.Module]
 
     def __init__(
         self,
         study: FromScratch,
         cell: Cell,
-        identity: Settings,
-        build: Callable[[], nn.Module],
-        loss: Loss,
+        resources: Resources,
         keep: Sequence[int] = (),
+        **trained_as: str,
     ) -> None:
-        self._study, self._cell, self._build, self._loss = study, cell, build, loss
+        """The weights are kept after each step in `keep`. `trained_as` replaces settings in their name."""
+        super().__init__(study, cell, resources)
         self.kept = sorted({*keep, study.steps})
+        later = {"limit", *(name for name, how, _ in counted(study, "study.") if not how.trains)}
+        identity = {key: value for key, value in self.settings.items() if key not in later} | trained_as
         self.folder = cell.output_dir / "models" / f"{study.name}-{fingerprint(identity)[:12]}"
 
-    def ensure(self, device: str) -> dict[str, Any]:
-        """Train unless that is done. Returns notes for the run's provenance."""
+    def loss(self, model: nn.Module, step: int, rng: np.random.Generator, rows: slice) -> Tensor:
+        """The mean over some rows of the batch that the step's own stream gives."""
+        raise NotImplementedError
+
+    def set_up(self, folder: Path, device: str) -> None:
         with locked(self.folder):
             if self._is_whole():
                 log.info("Using the model in %s.", self.folder)
@@ -106,27 +110,28 @@ class Training:
                 self._train(device)
         losses = safetensors.torch.load_file(self.folder / CURVE)["losses"].double()
         parts = losses.tensor_split(min(CURVE_POINTS, len(losses)))
-        return {
-            "parameters": sum(weight.numel() for weight in self._fresh().parameters()),
-            "training": {
-                "model": self.folder.name,
-                "steps": np.cumsum([len(part) for part in parts]).tolist(),
-                "losses": [part.mean().item() for part in parts],
-            },
+        self.notes["parameters"] = sum(weight.numel() for weight in self._fresh().parameters())
+        self.notes["training"] = {
+            "model": self.folder.name,
+            "steps": np.cumsum([len(part) for part in parts]).tolist(),
+            "losses": [part.mean().item() for part in parts],
         }
 
-    def model(self, step: int, device: str) -> nn.Module:
-        model = self._fresh()
-        model.load_state_dict(safetensors.torch.load_file(self._weights(step)))
-        return model.to(device).eval().requires_grad_(False)
+    def load(self, device: str) -> dict[int, nn.Module]:
+        """The model after each kept step."""
+        models = {step: self._fresh() for step in self.kept}
+        for step, model in models.items():
+            model.load_state_dict(safetensors.torch.load_file(self._weights(step)))
+            model.to(device).eval().requires_grad_(False)
+        return models
 
     def _weights(self, step: int) -> Path:
         return self.folder / f"step-{step}.safetensors"
 
     def _fresh(self) -> nn.Module:
         with torch.random.fork_rng(devices=[]):
-            seeded(self._cell.seed, "initial weights")
-            return self._build()
+            seeded(self.cell.seed, "initial weights")
+            return self.build()
 
     def _is_whole(self) -> bool:
         if not (self.folder / CURVE).exists():
@@ -143,7 +148,7 @@ class Training:
         """A step's batch and rate depend on its number alone, so a resume is exact."""
         from accelerate import Accelerator
 
-        study, checkpoint = self._study, self.folder / "training.pt"
+        study, checkpoint = self.study, self.folder / "training.pt"
         accelerator = Accelerator(cpu=device == "cpu", mixed_precision="no", gradient_accumulation_steps=1)
         model = self._fresh().to(device)
         adam = torch.optim.Adam(model.parameters(), study.lr, fused=True)
@@ -154,7 +159,7 @@ class Training:
         accumulator = Accumulator(parameters, study.batch_size, [], TOO_LARGE)
 
         def loss(step: int, rows: slice) -> Tensor:
-            return self._loss(model, step, stream(self._cell.seed, "training batch", step), rows)
+            return self.loss(model, step, stream(self.cell.seed, "training batch", step), rows)
 
         saved_at = time.monotonic()
         with progress_bar(study.steps, len(losses), "step", "Training") as bar, torch.enable_grad():
@@ -170,7 +175,7 @@ class Training:
                 if step + 1 in self.kept:
                     weights = {name: tensor.cpu().clone() for name, tensor in model.state_dict().items()}
                     write_atomic(self._weights(step + 1), safetensors.torch.save(weights))
-                if time.monotonic() - saved_at >= self._cell.save_seconds:
+                if time.monotonic() - saved_at >= self.cell.save_seconds:
                     save_progress(checkpoint, Progress(losses), parameters, adam)
                     saved_at = time.monotonic()
                 bar.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)

@@ -14,6 +14,7 @@ from icl_lab.prompts.keys import Groups
 from icl_lab.prompts.lexicon import allowed_words
 from icl_lab.prompts.pool import Pool
 from icl_lab.prompts.units import SpellingUnit, TokenUnit, Unit
+from icl_lab.studies.backends import Backend, backend_of
 from icl_lab.tasks.examples import Task
 from icl_lab.tasks.loading import load_task
 
@@ -25,18 +26,18 @@ class Resources:
         self._made: dict[str, Any] = {}
         self._model: tuple[object, Any] | None = None
 
+    def backend(self, cell: Cell) -> Backend:
+        return backend_of(cell)(cell, self)
+
     def checkpoint(self, cell: Cell) -> Checkpoint:
         """For the overlap learner, the checkpoint that lends its tokenizer."""
-        source = cell.model.id if cell.model.has_weights else cell.model.tokenizer
-        if source is None:
-            raise UserError("The overlap learner needs a tokenizer. Use model=overlap.")
+        source = self.backend(cell).source() or cell.model.id
         revision = cell.model.revision
         found = self._once(["checkpoint", source, revision], lambda: find_checkpoint(source, revision))
         return self._once(["checkpoint", source, found.revision], lambda: found)
 
     def context_length(self, cell: Cell) -> int | None:
-        own = self.checkpoint(cell).context_length if cell.model.has_weights else None
-        return min(filter(None, (own, cell.model.max_length)), default=None)
+        return min(filter(None, (self.backend(cell).context_length(), cell.model.max_length)), default=None)
 
     def encoder(self, cell: Cell) -> Encoder:
         checkpoint = self.checkpoint(cell)

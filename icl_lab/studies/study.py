@@ -1,19 +1,28 @@
-"""What a study must offer, and the settings that all studies of a pre-trained model share."""
+"""What a study is, and a base for the work that it hands to the runner."""
 
-import hashlib
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict
-from typing import ClassVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
 
-import numpy as np
+import pyarrow as pa
 
-from icl_lab.config import STRICT, Cell, component_settings
+from icl_lab.config import STRICT, Cell
+from icl_lab.declarations import Settings
 from icl_lab.errors import UserError
+from icl_lab.files import digest_of as digest_of
 from icl_lab.files import fingerprint
-from icl_lab.prompts.ciphers import BUILT_IN, Cipher
-from icl_lab.runs.format import Settings
-from icl_lab.runs.work import Work
+from icl_lab.runs.work import Row, Step, Work, chunked
+from icl_lab.studies.identity import derive
 from icl_lab.studies.resources import Resources
+
+MAX_GENERATED = 10_000_000
+
+# For `Study.ignores`: the config keys of classification prompts, and those of any prompt on a data set.
+CLASSIFYING = (
+    *("cipher", "frequencies", "labels", "method", "shuffle", "sampling", "paired", "retokenize"),
+    *("scoring", "chat", "overflow", "model.max_length"),
+)
+ON_DATA = (*CLASSIFYING, "dataset", "data_dir", "arm")
 
 
 class Study:
@@ -21,61 +30,79 @@ class Study:
 
     __pydantic_config__ = STRICT
     name: ClassVar[str]
+    # Raise it when a correction changes the numbers, so that old runs are neither reused nor pooled with new.
+    revision: ClassVar[int] = 1
+    ignores: ClassVar[tuple[str, ...]] = ()  # config keys and groups that it does not read
     pretrained: ClassVar[bool] = True  # whether it reads the model that `model=` names
     splits_over_ranks: ClassVar[bool] = True
+    tables: ClassVar[str | None] = (
+        None  # a module with `analyse` and `sections`, in place of a table of means
+    )
 
-    def settings(self, cell: Cell, shared: Resources) -> Settings:
+    def needs(self, cell: Cell) -> Mapping[str, Sequence[str]]:
+        """The abilities that the model must have, by the choice that takes them."""
+        return {}
+
+    def settle(self, cell: Cell, resources: Resources) -> Settings:
+        """Refuse what cannot run, and give the settings that this study works out itself."""
+        return {}
+
+    def settings(self, cell: Cell, resources: Resources) -> Settings:
         """Everything that changes the numbers, and nothing else. Quick: finished cells need no more."""
-        raise NotImplementedError
+        resources.backend(cell).require(self.needs(cell))
+        ignored = self.ignores + (() if self.pretrained else ("model",))
+        own = {"revision": self.revision, **self.settle(cell, resources)}
+        return {"model": "none", "dataset": "none", "seed": 0, **derive(cell, resources, ignored, own)}
 
-    def prepare(self, cell: Cell, shared: Resources) -> Work:
+    def prepare(self, cell: Cell, resources: Resources) -> Work:
         """Build and check all inputs, without loading weights."""
         raise NotImplementedError
 
 
-def model_settings(cell: Cell, shared: Resources) -> Settings:
-    checkpoint = shared.checkpoint(cell)
-    model: Settings = {"model": checkpoint.name, "model.dtype": cell.model.dtype}
-    if cell.model.kernels:
-        model["model.kernels"] = True
-    if not cell.model.has_weights:
-        model = {"model": cell.model.id, "model.tokenizer": checkpoint.name}
-    return {**model, "model.revision": checkpoint.revision}
+class ItemWork:
+    """`Work` on `limit` numbered items, in chunks. A subclass sets `schema` and writes `rows`."""
+
+    schema: pa.Schema
+    tokens_each = 1  # about; it sizes the chunks
+
+    def __init__(self, study: Any, cell: Cell, resources: Resources) -> None:
+        self.study, self.cell, self.resources = study, cell, resources
+        self.settings = study.settings(cell, resources)
+        self.item_ids = list(range(self.settings["limit"]))
+        self.digest = fingerprint(self.settings)
+        self.notes: dict[str, Any] = {"parameters": resources.backend(cell).parameters(), "warnings": []}
+
+    def require_room(self, tokens: int, fix: str) -> None:
+        if tokens > (most := self.resources.context_length(self.cell) or tokens):
+            raise UserError(f"An item can need {tokens} tokens, but the model reads at most {most}. {fix}")
+
+    def plan(self, budget: int) -> Sequence[Step]:
+        return chunked(len(self.item_ids), self.tokens_each, budget)
+
+    def set_up(self, folder: Path, device: str) -> None:
+        """By default the items need nothing in common but the model."""
+
+    def load(self, device: str) -> Any:
+        return self.resources.model(self.cell, device) if self.study.pretrained else None
+
+    def rows(self, model: Any, items: Sequence[int]) -> Iterable[Row]:
+        raise NotImplementedError
+
+    def run(self, steps: Sequence[Any], folder: Path, device: str) -> Iterator[list[Row]]:
+        model = self.load(device)
+        return (list(self.rows(model, step.items)) for step in steps)
 
 
-def common_settings(cell: Cell, shared: Resources) -> Settings:
-    task = shared.task(cell)
-    return {
-        **model_settings(cell, shared),
-        "dataset": task.name,
-        "dataset.fingerprint": task.fingerprint,
-        **({"dataset.holdout": cell.dataset.holdout} if cell.dataset.holdout else {}),
-        "dataset.template": cell.dataset.template,
-        "dataset.format": fingerprint([asdict(task.template), cell.dataset.blank_column]),
-        **_arm_settings(cell.arm.build()),
-        "shots": cell.shots,
-        "seed": cell.seed,
-    }
+def common_settings(cell: Cell, resources: Resources) -> Settings:
+    """For a study that writes its own `settings`: those of the model, the data, the cipher and the seed."""
+    return derive(cell, resources, (*CLASSIFYING, "study", "limit"), {})
 
 
-def _arm_settings(cipher: Cipher) -> Settings:
-    if not isinstance(cipher, Cipher):
-        raise UserError("cipher._target_ must name a subclass of icl_lab.prompts.ciphers.Cipher.")
-    if cipher not in BUILT_IN and cipher.name in (own.name for own in BUILT_IN):
-        raise UserError(
-            f"{type(cipher).__name__} would pass for cipher={cipher.name}. Give it its own `name`."
-        )
-    return component_settings("cipher", cipher, prefix="cipher.arm")
+def model_settings(cell: Cell, resources: Resources) -> Settings:
+    return derive(cell, resources, (*ON_DATA, "study", "limit", "shots", "seed"), {})
 
 
 def generated_items(cell: Cell) -> int:
-    if cell.limit is None:
-        raise UserError("This study generates its items, so they have no end. Give limit a number.")
+    if cell.limit is None or cell.limit > MAX_GENERATED:
+        raise UserError(f"This study generates its items. Give limit a number, at most {MAX_GENERATED:,}.")
     return cell.limit
-
-
-def digest_of(sequences: Iterable[Sequence[int] | np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for sequence in sequences:
-        digest.update(np.asarray(sequence, "<i8").tobytes() + b"|")
-    return digest.hexdigest()[:16]

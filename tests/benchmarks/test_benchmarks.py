@@ -30,7 +30,6 @@ TINY_LLAMA = {
 @pytest.fixture
 def bench(tmp_path):
     """The CPU benchmark on a tiny model, with a thread in place of its two processes."""
-    pytest.importorskip("lm_eval")
     tiny_model("llama").save_pretrained(tmp_path)
     vocabulary = Tokenizer(models.WordLevel({str(token): token for token in range(128)}, unk_token="0"))
     PreTrainedTokenizerFast(tokenizer_object=vocabulary, eos_token="2").save_pretrained(tmp_path)

@@ -1,10 +1,16 @@
 import importlib
+import shutil
 import sys
 
+import pyarrow as pa
 import pytest
 
-from icl_lab.api import load_table
+from icl_lab.analysis.report import write_report
+from icl_lab.api import load_results, load_table
 from icl_lab.errors import UserError
+from icl_lab.studies.classify.study import Classification
+from tests.support import ROOT
+from tests.troubles import TROUBLED
 
 CIPHER = """
 from dataclasses import dataclass
@@ -54,3 +60,55 @@ def test_nor_can_a_label_map(lab, own):
     own("from icl_lab.prompts.labels import LabelMap\nclass Mine(LabelMap): pass")
     with pytest.raises(UserError, match="would pass for labels=gold"):
         lab.run("labels._target_=mine.Mine")
+
+
+OWN_TABLES = """
+from icl_lab.analysis.study import Analysis, Sheet
+
+def analyse(runs):
+    return Analysis({"counted": Sheet([{"runs": len(runs)}])}, [], [])
+
+def sections(analysis, runs):
+    return []
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests/installed/project", tmp_path / "project")
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.delitem(sys.modules, "surprise", raising=False)
+    return folder
+
+
+def test_a_users_study_gets_names_a_table_and_a_report(lab, project):
+    study = f"--config-dir={project / 'conf'}", "study=surprise"
+    assert lab.run(*study, "study.words=3,6", "cipher=bijective,none") == 0
+    rows, table = load_results(lab.out, "surprise"), load_table(lab.out, "surprise_means")
+    assert set(rows.model) == {str(lab.model)} and table.column.tolist() == ["nats"] * 2
+    assert table["mean"].tolist() == pytest.approx(rows.groupby("study.words").nats.mean().tolist())
+    assert "study.words=6" in write_report(lab.out).read_text()
+    with pytest.raises(UserError, match="which study=surprise needs"):
+        lab.run(*study, "model=overlap")
+
+
+def test_it_can_bring_its_own_tables(lab, project):
+    (project / "own_tables.py").write_text(OWN_TABLES)
+    source = project / "surprise.py"
+    source.write_text(
+        source.read_text().replace("    words: int", "    tables = 'own_tables'\n    words: int")
+    )
+    assert lab.run(f"--config-dir={project / 'conf'}", "study=surprise", "seed=0,1") == 0
+    assert load_table(lab.out, "counted").runs.tolist() == [2]
+    (project / "own_tables.py").unlink(), sys.modules.pop("own_tables"), importlib.invalidate_caches()
+    with pytest.warns(UserWarning, match="its tables need own_tables"):
+        assert len(load_table(lab.out, "surprise_means")) == 1
+
+
+def test_a_new_column_is_stored_for_every_item_also_after_a_resume(lab, trouble, monkeypatch):
+    (trouble / "fail-0").touch()
+    assert lab.run(TROUBLED, "save_seconds=0") == 1
+    row = Classification._row
+    monkeypatch.setattr(Classification, "schema", Classification.schema.append(pa.field("new", pa.int8())))
+    monkeypatch.setattr(Classification, "_row", lambda *arguments: row(*arguments) | {"new": 7})
+    assert lab.run() == 0 and load_results(lab.out).new.tolist() == [7] * 12

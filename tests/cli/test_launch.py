@@ -95,7 +95,7 @@ def test_a_site_file_makes_slurm_the_default():
         ("model=overlap scoring=generate", "cannot generate"),
         ("hydra/launcher=submitit_local", "cluster=local or cluster=slurm"),
         ("cluster=slurm device=cuda model.gpus=2 cluster.tasks=2", "not both"),
-        ("show_item=120", "items are 0 to 119"),
+        ("show_item=120", "first of the 120 are 0, 1, 2"),
     ],
 )
 def test_bad_input_is_refused_before_anything_runs(lab, data_dir, monkeypatch, overrides, message):

@@ -138,5 +138,5 @@ def test_hub_kernels_are_asked_for_and_recorded(lab, tmp_path, monkeypatch):
         assert lab.run(*GPU, "limit=2", "model.kernels=true") == 0
     assert provenance(lab)["kernels"] == {"someone/activation": "abc123"} and not provenance(plain)["kernels"]
     assert Path(*lab.results()) != Path(*plain.results())
-    with pytest.raises(UserError, match=r"needs model\.kernels=false"):
+    with pytest.raises(UserError, match=r"cannot be trained, which method=lora needs.*model\.kernels=false"):
         lab.run("model.kernels=true", "method=lora")

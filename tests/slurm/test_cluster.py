@@ -7,6 +7,7 @@ import pytest
 
 from icl_lab.analysis.tables import write_tables
 from icl_lab.runs.state import State
+from tests.callbacks import listening
 from tests.slurm.commands import SLURM, accounted, job_number, slurm, unbroken
 from tests.support import wait_until
 from tests.troubles import TROUBLED, scored
@@ -25,8 +26,12 @@ def test_an_array_ends_in_the_tables_of_a_local_run(lab, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_NTASKS", "7")
     lab = lab.at(tmp_path / "with space")
     sweep = ("cipher=bijective,nonbijective", "shuffle=0.3,0.6")
-    code, output = lab.launch(*SLURM, *sweep)
+    habits = listening(heard := tmp_path / "heard"), "+hydra.job.env_set.MINE=r${shuffle}"
+    code, output = lab.launch(*SLURM, *sweep, *habits)
     assert code == 0, output
+    first, *jobs, last = heard.read_text().splitlines()
+    assert (first, last) == ("multirun_start", "multirun_end")
+    assert set(jobs) == {"job 1 seed=0 MINE=r0.3", "job 1 seed=0 MINE=r0.6", "COMPLETED True"}
     assert ["gres/gpu=1" in request for request in accounted(job_number(output), "ReqTRES")] == [True] * 4
 
     local = unbroken(lab, tmp_path, *sweep)

@@ -1,11 +1,11 @@
-"""study=classify: gaps between ciphers, accuracy per cell, label interventions and methods."""
+"""study=classify: gaps between ciphers, accuracy per arm, label interventions and methods."""
 
 from dataclasses import replace
 
 from icl_lab.analysis.classify import labels, layouts, methods
 from icl_lab.analysis.classify.compare import compare
 from icl_lab.analysis.collect import frozen
-from icl_lab.analysis.naming import common_settings, describe
+from icl_lab.analysis.naming import constants_note, describe
 from icl_lab.analysis.study import Analysis, Section, Sheet, Table
 from icl_lab.runs.format import StoredRun
 
@@ -13,12 +13,12 @@ STEMS = (
     *("gaps", "accuracy", "labels", "methods", "method_gaps", "methods_by_cost", "methods_by_shots"),
     *("forest", "by_rate", "by_shots", "model_against_model", "labels_by_shots", "labels_by_size"),
 )
-CELL = ("model", "dataset", "shuffle", "shots")
+PLACE = ("model", "dataset", "shuffle", "shots")
 GAP_COLUMNS = (
-    *(*CELL, "baseline", "n_items", "n_seeds", "acc_bijective", "acc_baseline"),
+    *(*PLACE, "baseline", "n_items", "n_seeds", "acc_bijective", "acc_baseline"),
     *("gap", "ci_low", "ci_high", "p_value", "p_holm", "holm_family"),
 )
-ACCURACY_COLUMNS = (*CELL, "cipher", "n_items", "n_seeds", "acc", "acc_ci_low", "acc_ci_high")
+ACCURACY_COLUMNS = (*PLACE, "cipher", "n_items", "n_seeds", "acc", "acc_ci_low", "acc_ci_high")
 
 
 def analyse(runs: list[StoredRun]) -> Analysis:
@@ -26,14 +26,14 @@ def analyse(runs: list[StoredRun]) -> Analysis:
     if not results.arms:
         return Analysis({}, [], results.missing)
     gaps, arms = ([row for _, row in pairs] for pairs in (results.gaps, results.arms))
-    common = list(filter(None, [common_settings([settings for settings, _ in results.arms])]))
+    common = list(filter(None, [constants_note([settings for settings, _ in results.arms])]))
     notes = layouts.reading_notes(gaps) if gaps else []
     listed = layouts.gap_tables(gaps)
     sheets = {
         "gaps": Sheet(
             gaps,
             [*layouts.layouts(gaps + results.holes), *listed, *layouts.sharper_tables(gaps)],
-            [*notes, layouts.CELLS, *common] if gaps else ["No gaps: no cell has both of its arms."],
+            [*notes, layouts.ENTRIES, *common] if gaps else ["No gaps: no run set has both of its arms."],
             GAP_COLUMNS,
         ),
         "accuracy": Sheet(
@@ -43,10 +43,10 @@ def analyse(runs: list[StoredRun]) -> Analysis:
             ACCURACY_COLUMNS,
         ),
     }
-    # Cells that the method tables show are not printed a second time, a table for each method.
+    # Run sets that the method tables show are not printed a second time, a table for each method.
     compared = methods.with_methods(results.arms)
-    cells = {frozen(settings) for settings, _ in compared}
-    others = layouts.gap_tables([row for settings, row in results.gaps if frozen(settings) not in cells])
+    sets = {frozen(settings) for settings, _ in compared}
+    others = layouts.gap_tables([row for settings, row in results.gaps if frozen(settings) not in sets])
     printed: list[Table | str] = [*others, *(notes if others else [])]
     if compared:
         costs = [

@@ -1,4 +1,4 @@
-"""Runs in, rows out: one per cipher of each cell (accuracy), and one per baseline (gaps)."""
+"""Runs in, rows out: one per cipher of each run set (accuracy), and one per baseline (gaps)."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ import numpy as np
 from icl_lab.analysis import stats
 from icl_lab.analysis.classify.items import Items, measure_arm, read_items, same_items
 from icl_lab.analysis.classify.published import published
-from icl_lab.analysis.collect import Cell, frozen, group_cells, read_arms, shared_seeds
-from icl_lab.analysis.naming import describe, model_order, name_cells, natural, with_settings
+from icl_lab.analysis.collect import RunSet, frozen, paired_seeds, read_arms, run_sets
+from icl_lab.analysis.naming import describe, model_order, name_sets, natural, with_settings
 from icl_lab.analysis.stats import spread, with_interval
 from icl_lab.analysis.study import Missing, Row
 from icl_lab.runs.format import Settings, StoredRun
@@ -21,7 +21,7 @@ UNLIKE = "hold different items or labels although their settings agree. Repeat t
 
 @dataclass(frozen=True)
 class Results:
-    gaps: list[tuple[Settings, Row]] = field(default_factory=list)  # each row with its cell's settings
+    gaps: list[tuple[Settings, Row]] = field(default_factory=list)  # each row with its run set's settings
     arms: list[tuple[Settings, Row]] = field(default_factory=list)
     runs: dict[Hashable, list[StoredRun]] = field(default_factory=dict)  # by frozen settings and cipher
     holes: list[Row] = field(default_factory=list)  # where a gap was to be expected and there is none
@@ -58,16 +58,16 @@ def _sizes(runs: list[Items], seeds: list[int]) -> Row:
     return {"n_items": len(runs[0].ids), "n_seeds": len(seeds), "seeds": " ".join(map(str, seeds))}
 
 
-def _add_cell(results: Results, cell: Cell, place: Row, expected: set[str]) -> None:
-    """`expected`: the baselines that this cell should have."""
+def _add_set(results: Results, run_set: RunSet, place: Row, expected: set[str]) -> None:
+    """`expected`: the baselines that this run set should have."""
     missing, name = results.missing, describe(place)
-    arms = read_arms(cell, read_items, missing)
+    arms = read_arms(run_set, read_items, missing)
     for cipher, by_seed in arms.items():
         if same_items(runs := list(by_seed.values())):
             row = {**place, "cipher": cipher, **_sizes(runs, list(by_seed)), **measure_arm(runs)}
-            results.runs[frozen(cell.settings), cipher] = [cell.arms[cipher][seed] for seed in by_seed]
+            results.runs[frozen(run_set.settings), cipher] = [run_set.arms[cipher][seed] for seed in by_seed]
             results.arms.append(
-                (cell.settings, with_settings(row | {"chance": 100 * runs[0].chance}, cell.settings))
+                (run_set.settings, with_settings(row | {"chance": 100 * runs[0].chance}, run_set.settings))
             )
         else:
             missing.append(Missing(name, f"the seeds of {cipher} {UNLIKE}"))
@@ -75,13 +75,13 @@ def _add_cell(results: Results, cell: Cell, place: Row, expected: set[str]) -> N
         missing.append(Missing(name, f"no finished run with cipher={' or '.join(lacking)}."))
     for baseline in sorted(expected):
         pair = {cipher: arms.get(cipher, {}) for cipher in (TREATED, baseline)}
-        seeds = shared_seeds(dict(pair), name, missing) if all(pair.values()) else []
+        seeds = paired_seeds(run_set, dict(pair), name, missing) if all(pair.values()) else []
         first, second = ([by_seed[seed] for seed in seeds] for by_seed in pair.values())
         same_labels = all(np.array_equal(a.labels, b.labels) for a, b in zip(first, second, strict=True))
         if seeds and same_items(first + second) and same_labels:
             row = {**place, "baseline": baseline, **_sizes(first, seeds), **measure_gap(first, second)}
-            row |= published(cell.settings, baseline)
-            results.gaps.append((cell.settings, with_settings(row, cell.settings)))
+            row |= published(run_set.settings, baseline)
+            results.gaps.append((run_set.settings, with_settings(row, run_set.settings)))
             continue
         results.holes.append({**place, "baseline": baseline})
         if seeds:
@@ -97,12 +97,12 @@ def _adjust(gaps: list[Row]) -> None:
         row.update(p_holm=p, holm_family=len(family))
 
 
-def _parameters(cell: Cell) -> int | None:
-    sizes = [run.provenance.get("parameters") for arm in cell.arms.values() for run in arm.values()]
+def _parameters(run_set: RunSet) -> int | None:
+    sizes = [run.provenance.get("parameters") for arm in run_set.arms.values() for run in arm.values()]
     return next((size for size in sizes if isinstance(size, int)), None)
 
 
-def cell_order(row: Row) -> tuple[object, ...]:
+def set_order(row: Row) -> tuple[object, ...]:
     return (
         natural(row["variant"]),
         natural(row["dataset_name"]),
@@ -114,21 +114,21 @@ def cell_order(row: Row) -> tuple[object, ...]:
 
 def compare(runs: list[StoredRun]) -> Results:
     results = Results()
-    cells = group_cells(runs, REQUIRED, results.missing)
+    sets = run_sets(runs, REQUIRED, results.missing)
     places: list[Row] = [
-        {key: cell.settings[key] for key in ("model", "dataset", "shuffle", "shots")}
+        {key: run_set.settings[key] for key in ("model", "dataset", "shuffle", "shots")}
         | name._asdict()
-        | {"parameters": _parameters(cell)}
-        for cell, name in zip(cells, name_cells([cell.settings for cell in cells]), strict=True)
+        | {"parameters": _parameters(run_set)}
+        for run_set, name in zip(sets, name_sets([run_set.settings for run_set in sets]), strict=True)
     ]
     # A job that never started leaves no folder: only its neighbours show that it was meant to exist.
     ciphers: dict[tuple[str, str], set[str]] = {}
-    for cell, place in zip(cells, places, strict=True):
-        ciphers.setdefault((place["variant"], place["dataset_name"]), set()).update(cell.arms)
-    for cell, place in sorted(zip(cells, places, strict=True), key=lambda pair: cell_order(pair[1])):
+    for run_set, place in zip(sets, places, strict=True):
+        ciphers.setdefault((place["variant"], place["dataset_name"]), set()).update(run_set.arms)
+    for run_set, place in sorted(zip(sets, places, strict=True), key=lambda pair: set_order(pair[1])):
         nearby = ciphers[place["variant"], place["dataset_name"]]
         # Plain few-shot runs with no cipher near them are whole as they are.
         expected = set() if nearby == {"none"} else nearby - {TREATED} or {"nonbijective"}
-        _add_cell(results, cell, place, expected)
+        _add_set(results, run_set, place, expected)
     _adjust([row for _, row in results.gaps])
     return results

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from math import isnan, log10
 
-from icl_lab.analysis.classify.compare import cell_order
-from icl_lab.analysis.classify.labels import condition_order, setting, size_text
+from icl_lab.analysis.classify.compare import set_order
+from icl_lab.analysis.classify.labels import condition_order, heading_of, size_text
 from icl_lab.analysis.classify.layouts import BASELINES, against, in_order, in_paper, shown
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.naming import model_order, qualified
@@ -36,7 +36,7 @@ def _cipher_looks(ciphers: set[str]) -> dict[str, Look]:
     return looks(["bijective", *BASELINES, *sorted(ciphers)]) | {PAPER: Look("#000000", "x")}
 
 
-def _cell(row: Row) -> str:
+def _place(row: Row) -> str:
     return f"{row['dataset_name']}, r={shown(row, 'shuffle')}, {row['shots']} shots"
 
 
@@ -51,11 +51,11 @@ def forest(gaps: list[Row]) -> Iterator[Plot]:
     # The cost of the cipher is often ten times the other gaps, and would flatten them on one axis.
     parts = group_by(in_order(gaps), lambda row: (row["baseline"] == "none", row["variant"]))
     for (_, variant), rows in parts.items():
-        cells = group_by(sorted(rows, key=cell_order), lambda row: f"{_cell(row)}: {row['model_name']}")
-        lines = [(label, dict(dot for row in own for dot in _dots(row))) for label, own in cells.items()]
+        places = group_by(sorted(rows, key=set_order), lambda row: f"{_place(row)}: {row['model_name']}")
+        lines = [(label, dict(dot for row in own for dot in _dots(row))) for label, own in places.items()]
         for part in chunks(lines, 24):
             figure = dot_chart(qualified("Gaps, by baseline", variant), part, GAP_AXIS_LONG, style)
-            yield Plot("forest", f"Each cell's gap against each baseline. {BARS}", figure)
+            yield Plot("forest", f"Each run set's gap against each baseline. {BARS}", figure)
 
 
 def sweeps(arms: list[Row], gaps: list[Row], axis: str) -> Iterator[Plot]:
@@ -89,11 +89,13 @@ def sweeps(arms: list[Row], gaps: list[Row], axis: str) -> Iterator[Plot]:
 
 def model_against_model(gaps: list[Row]) -> Iterator[Plot]:
     style = looks(row["model_name"] for row in sorted(gaps, key=model_order))
-    text = f"Gaps of different models on the same cells. {BARS} They do not test one model against another."
+    text = (
+        f"Gaps of different models on the same settings. {BARS} They do not test one model against another."
+    )
     for title, rows in group_by(in_order(gaps), against).items():
-        cells = group_by(rows, _cell).items()
+        places = group_by(rows, _place).items()
         lines = [
-            (label, {row["model_name"]: _gap(row) for row in own}) for label, own in cells if len(own) > 1
+            (label, {row["model_name"]: _gap(row) for row in own}) for label, own in places if len(own) > 1
         ]
         for part in chunks(lines, max(1, 60 // len(style))):
             yield Plot("model_against_model", text, dot_chart(f"Models, {title}", part, GAP_AXIS_LONG, style))
@@ -110,7 +112,7 @@ def label_figures(rows: list[Row]) -> Iterator[Plot]:
     def size(row: Row) -> float:
         return log10(row["parameters"])
 
-    for title, same in group_by(rows, setting).items():
+    for title, same in group_by(rows, heading_of).items():
         models = group_by(sorted(same, key=model_order), lambda row: row["model_name"])
         ticks = {row["shots"]: str(row["shots"]) for row in same}
         for names in chunks(list(models), PANELS):

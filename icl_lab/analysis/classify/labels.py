@@ -53,10 +53,10 @@ def label_rows(arms: list[tuple[Settings, Row]]) -> list[Row]:
         also = differing([arms[i][0] for i in alike], ["dataset.format"])
         for i in alike:
             rows[i]["condition"] = _condition(arms[i][0], also)
-    return sorted(rows, key=lambda row: (natural(setting(row)), model_order(row), row["shots"]))
+    return sorted(rows, key=lambda row: (natural(heading_of(row)), model_order(row), row["shots"]))
 
 
-def setting(row: Row) -> str:
+def heading_of(row: Row) -> str:
     """What a label table or figure holds fixed."""
     # The rate counts even without a cipher: priority sampling picks demonstrations by it.
     fixed = f"{row['dataset_name']}, cipher={row['cipher']}, shuffle={shown(row, 'shuffle')}"
@@ -71,7 +71,7 @@ def size_text(row: Row) -> str:
 
 def label_tables(rows: list[Row]) -> list[Table]:
     tables = []
-    for title, same in group_by(rows, setting).items():
+    for title, same in group_by(rows, heading_of).items():
         conditions = list(dict.fromkeys(row["condition"] for row in sorted(same, key=condition_order)))
         body = []
         for (model, shots), line in group_by(same, lambda row: (row["model_name"], row["shots"])).items():

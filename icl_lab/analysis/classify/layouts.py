@@ -4,7 +4,7 @@ from collections.abc import Callable
 from math import isnan
 
 from icl_lab.analysis.classify import published
-from icl_lab.analysis.classify.compare import cell_order
+from icl_lab.analysis.classify.compare import set_order
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.naming import model_order, natural, qualified
 from icl_lab.analysis.render import interval, number, p_text
@@ -23,8 +23,8 @@ READING = (
     "If its 95% interval includes 0, the run shows no clear difference."
 )
 CONTROL = "overlap is a control with no pre-training: its gap is what matching tokens alone achieves."
-CELLS = (
-    "Cells such as 63.1 (+4.8)* give the bijective accuracy and the gap. 'missing' marks a cell that lacks "
+ENTRIES = (
+    "Entries such as 63.1 (+4.8)* give the bijective accuracy and the gap. 'missing' marks one that lacks "
     "an arm; an empty one was not run."
 )
 
@@ -77,7 +77,7 @@ def baseline_order(row: Row) -> tuple[object, ...]:
 
 
 def in_order(rows: list[Row]) -> list[Row]:
-    return sorted(rows, key=lambda row: (baseline_order(row), cell_order(row)))
+    return sorted(rows, key=lambda row: (baseline_order(row), set_order(row)))
 
 
 def _span(rows: list[Row], key: str) -> str:
@@ -114,7 +114,7 @@ def _pivot(rows: list[Row], title: str, down: list[str], across: str) -> Table:
 
 
 def layouts(rows: list[Row]) -> list[Table]:
-    """The paper's two layouts and one by rate. A row without a gap is a cell that lacks an arm."""
+    """The paper's two layouts and one by rate. A row without a gap is a run set that lacks an arm."""
     rows = in_order(rows)
     by_model = group_by(rows, lambda row: f"Data set by model, {row['shots']} shots: {against(row)}")
     tables = [

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from icl_lab.analysis.classify.figures import ACCURACY_AXIS, BARS, GAP_AXIS_LONG, PANELS
 from icl_lab.analysis.classify.layouts import shown
-from icl_lab.analysis.classify.methods import averages, grids, setting
+from icl_lab.analysis.classify.methods import averages, grids, heading_of
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.plotting import (
     PAGE_WIDTH,
@@ -52,7 +52,7 @@ def by_cost(rows: list[Row]) -> Iterator[Plot]:
 
 def by_shots(rows: list[Row]) -> Iterator[Plot]:
     style = looks(row["method_name"] for row in rows)
-    for title, same in group_by(rows, setting).items():
+    for title, same in group_by(rows, heading_of).items():
         tasks = group_by(same, lambda row: f"{row['dataset_name']}, r={shown(row, 'shuffle')}")
         for names in chunks(sorted(tasks), PANELS):
             panels = [

@@ -38,14 +38,14 @@ READING = (
 )
 GAP_READING = "Bijective accuracy (gap) [95% interval of the gap]."
 
-Arm = tuple[Settings, Row]
+Entry = tuple[Settings, Row]
 
 
 def _of_method(key: str) -> bool:
     return key in ("method", "sampling") or key.startswith("method.")
 
 
-def with_methods(arms: list[Arm]) -> list[Arm]:
+def with_methods(arms: list[Entry]) -> list[Entry]:
     """The arms of every method but `icl`, and the `icl` and zero-shot arms that they compare with."""
 
     def family(settings: Settings) -> object:
@@ -59,8 +59,7 @@ def measure_costs(runs: list[StoredRun], n_items: int) -> Row:
     """Means over the seeds of one arm."""
 
     def mean(part: str, key: str) -> float:
-        notes = [run.provenance.get(part) for run in runs]
-        values = [note.get(key) if isinstance(note, dict) else None for note in notes]
+        values = [run.facts(part).get(key) for run in runs]
         return fmean(value if isinstance(value, int | float) else nan for value in values)
 
     return {
@@ -75,7 +74,7 @@ def _kind(settings: Settings) -> str:
     return str(settings["method"]) if settings["shots"] else ZERO_SHOT
 
 
-def named(arms: list[Arm]) -> list[Row]:
+def named(arms: list[Entry]) -> list[Row]:
     """The rows under names in which `method_name` holds all that belongs to the method."""
     names = names_apart_from([settings for settings, _ in arms], _of_method)
     kinds = group_by((settings for settings, _ in arms), _kind)
@@ -92,7 +91,7 @@ def method_order(row: Row) -> tuple[object, ...]:
     return ORDER.index(kind) if (kind := _kind(row)) in ORDER else len(ORDER), natural(row["method_name"])
 
 
-def setting(row: Row) -> str:
+def heading_of(row: Row) -> str:
     """What a table or figure of methods holds fixed."""
     against = f"against {row['baseline']}" if "baseline" in row else f"cipher={row['cipher']}"
     return qualified(f"{row['model_name']}, {against}", row["variant"])
@@ -111,7 +110,7 @@ def _columns(rows: list[Row]) -> Callable[[Row], str]:
 def grids(rows: list[Row]) -> dict[str, dict[str, dict[str, Row]]]:
     """title -> method -> column -> row. Zero-shot stands in the grid of every number of shots."""
     found = {}
-    for title, same in group_by(rows, setting).items():
+    for title, same in group_by(rows, heading_of).items():
         column, taught = _columns(same), [row for row in same if row["shots"]]
         parts = {title: taught}
         if len({(column(row), row["shots"]) for row in taught}) > len(set(map(column, taught))):
@@ -161,7 +160,7 @@ def _per_class(row: Row, chance: float) -> Row:
     return row | {"per_class": round(row["shots"] * chance / 100, 2)}
 
 
-def method_sheets(arms: list[Arm], gaps: list[Arm], costs: list[Row]) -> dict[str, Sheet]:
+def method_sheets(arms: list[Entry], gaps: list[Entry], costs: list[Row]) -> dict[str, Sheet]:
     """`arms` are those of `with_methods`, and `costs` theirs."""
     priced = [
         (settings, _per_class(row, row["chance"]) | cost | published_method(settings, row["cipher"]))

@@ -1,4 +1,4 @@
-"""The figures of the ICL ciphers and I2CL papers, for cells that repeat one of their experiments."""
+"""The figures of the ICL ciphers and I2CL papers, for run sets that repeat one of their experiments."""
 
 import csv
 from functools import cache
@@ -60,7 +60,7 @@ def published_method(settings: Settings, cipher: str) -> Row:
 
 
 def published(settings: Settings, baseline: str) -> Row:
-    """The `published_*` columns; empty unless the cell matches."""
+    """The `published_*` columns; empty unless the run set matches."""
     matches = baseline == "nonbijective" and PROTOCOL.items() <= settings.items() and not settings.get("chat")
     key = tuple(settings.get(name) for name in ("model", "dataset", "shuffle", "shots", "cipher.words"))
     found = _figures().get(key, {}) if matches else {}

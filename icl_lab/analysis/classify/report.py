@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from icl_lab.analysis.classify import figures, layouts, method_figures
 from icl_lab.analysis.classify.compare import REQUIRED, TREATED
-from icl_lab.analysis.collect import Cell, group_by, group_cells
-from icl_lab.analysis.naming import describe, name_cells
+from icl_lab.analysis.collect import RunSet, group_by, run_sets
+from icl_lab.analysis.naming import describe, name_sets
 from icl_lab.analysis.study import Analysis, Block, Sample, Section
 from icl_lab.runs.format import StoredRun
 
 
-def _sample(cell: Cell, title: str) -> Sample | None:
-    """One item of one seed, plain and under each of the cell's ciphers."""
+def _sample(run_set: RunSet, title: str) -> Sample | None:
+    """One item of one seed, plain and under each of the run set's ciphers."""
     versions: dict[str, list[tuple[str, bool]]] = {}
     plain_texts, chosen = set[str](), None
-    for cipher in sorted(cell.arms, key=lambda name: (name != TREATED, name)):
-        for seed, run in sorted(cell.arms[cipher].items()):
+    for cipher in sorted(run_set.arms, key=lambda name: (name != TREATED, name)):
+        for seed, run in sorted(run_set.arms[cipher].items()):
             for stored in run.provenance.get("samples") or []:
                 chosen = chosen or (seed, stored["item_id"])
                 if chosen != (seed, stored["item_id"]):
@@ -31,18 +31,18 @@ def _sample(cell: Cell, title: str) -> Sample | None:
 
 
 def _samples(runs: list[StoredRun]) -> Iterator[Sample]:
-    """A sample per data set and variant, from the cell that shows the most in the shortest prompt."""
-    cells = group_cells(runs, REQUIRED, [])
-    names = name_cells([cell.settings for cell in cells])
-    named = [(cell, cell.settings | name._asdict()) for cell, name in zip(cells, names, strict=True)]
+    """A sample per data set and variant, from the run set that shows the most in the shortest prompt."""
+    sets = run_sets(runs, REQUIRED, [])
+    names = name_sets([run_set.settings for run_set in sets])
+    named = [(run_set, run_set.settings | name._asdict()) for run_set, name in zip(sets, names, strict=True)]
     named.sort(
         key=lambda p: (not p[1]["shuffle"], not p[1]["shots"], -len(p[0].arms), p[1]["shots"], describe(p[1]))
     )
     for _, same in sorted(group_by(named, lambda p: (p[1]["dataset_name"], p[1]["variant"])).items()):
-        for cell, place in same:
+        for run_set, place in same:
             try:
-                sample = _sample(cell, describe(place))
-            except (KeyError, TypeError, ValueError):  # damaged samples: another cell's will do
+                sample = _sample(run_set, describe(place))
+            except (KeyError, TypeError, ValueError):  # damaged samples: another run set's will do
                 continue
             if sample:
                 yield sample

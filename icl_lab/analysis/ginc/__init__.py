@@ -9,7 +9,7 @@ from icl_lab.analysis.collect import group_by, read_columns
 from icl_lab.analysis.naming import describe
 from icl_lab.analysis.render import interval, number
 from icl_lab.analysis.study import Analysis, Missing, Row, Section, Sheet, Table
-from icl_lab.analysis.theory import Place, loss_plots, loss_rows, read_cells
+from icl_lab.analysis.theory import Place, loss_plots, loss_rows, read_sets
 from icl_lab.runs.format import StoredRun
 
 STEMS = ("ginc", "ginc_ablations", "ginc_posterior", "ginc_losses")
@@ -68,8 +68,8 @@ def _table(title: str, rows: list[Row]) -> Table:
 
 def analyse(runs: list[StoredRun]) -> Analysis:
     missing: list[Missing] = []
-    cells = read_cells(runs, read_outcomes, missing)
-    rows = [row for place, seeds in cells for row in _rows(place, seeds)]
+    sets = read_sets(runs, read_outcomes, missing)
+    rows = [row for place, seeds in sets for row in _rows(place, seeds)]
     if not rows:
         return Analysis({}, [], missing)
     tables = [_table(title, own) for title, own in group_by(rows, describe).items()]

@@ -5,8 +5,8 @@ from statistics import fmean, median
 import numpy as np
 
 from icl_lab.analysis import stats
-from icl_lab.analysis.collect import group_by, group_cells, read_arms, read_columns, shared_seeds
-from icl_lab.analysis.naming import common_settings, describe, name_cells, natural, with_settings
+from icl_lab.analysis.collect import RunSet, group_by, paired_seeds, read_arms, read_columns, run_sets
+from icl_lab.analysis.naming import constants_note, describe, name_sets, natural, with_settings
 from icl_lab.analysis.render import interval, number
 from icl_lab.analysis.study import Analysis, Missing, Row, Section, Sheet, Table
 from icl_lab.runs.format import StoredRun
@@ -47,15 +47,14 @@ def _measure(tokens: dict[str, float]) -> Row:
     }
 
 
-def _cell_rows(
-    arms: dict[str, dict[int, Probes]], place: Row, missing: list[Missing]
-) -> tuple[list[Row], list[Row]]:
-    """A cell's rows by layer and occurrence, and its summary rows."""
+def _set_rows(run_set: RunSet, place: Row, missing: list[Missing]) -> tuple[list[Row], list[Row]]:
+    """A run set's rows by layer and occurrence, and its summary rows."""
+    arms = read_arms(run_set, read_probes, missing)
     if lacking := [cipher for cipher in CIPHERS if cipher not in arms]:
         missing.append(
             Missing(f"lens: {describe(place)}", f"no finished run with cipher={' or '.join(lacking)}.")
         )
-    paired = shared_seeds(dict(arms), f"lens: {describe(place)}", missing)
+    paired = paired_seeds(run_set, dict(arms), f"lens: {describe(place)}", missing)
     grid, summary, late = [], [], {}
     for cipher, by_seed in arms.items():
         seeds = paired or list(by_seed)
@@ -92,20 +91,20 @@ def _summary_table(title: str, rows: list[Row]) -> Table:
 
 def analyse(runs: list[StoredRun]) -> Analysis:
     missing: list[Missing] = []
-    cells = group_cells(runs, {"cipher": str, "shots": int}, missing)
-    names = name_cells([cell.settings for cell in cells])
+    sets = run_sets(runs, {"cipher": str, "shots": int}, missing)
+    names = name_sets([run_set.settings for run_set in sets])
     grid: list[Row] = []
     summary: list[Row] = []
-    for cell, name in sorted(zip(cells, names, strict=True), key=lambda pair: natural(" ".join(pair[1]))):
-        axes = [key for key in ("model", "dataset", "shuffle", "shots") if key in cell.settings]
-        place = {key: cell.settings[key] for key in axes} | name._asdict()
-        found = _cell_rows(read_arms(cell, read_probes, missing), place, missing)
+    for run_set, name in sorted(zip(sets, names, strict=True), key=lambda pair: natural(" ".join(pair[1]))):
+        axes = [key for key in ("model", "dataset", "shuffle", "shots") if key in run_set.settings]
+        place = {key: run_set.settings[key] for key in axes} | name._asdict()
+        found = _set_rows(run_set, place, missing)
         for rows, new in zip((grid, summary), found, strict=True):
-            rows += [with_settings(row, cell.settings) for row in new]
+            rows += [with_settings(row, run_set.settings) for row in new]
     if not grid:
         return Analysis({}, [], missing)
     tables = [_summary_table(title, rows) for title, rows in group_by(summary, describe).items()]
-    notes = list(filter(None, [READING, common_settings([cell.settings for cell in cells])]))
+    notes = list(filter(None, [READING, constants_note([run_set.settings for run_set in sets])]))
     return Analysis(
         {"lens": Sheet(grid, tables, notes), "lens_summary": Sheet(summary)}, [*tables, READING], missing
     )

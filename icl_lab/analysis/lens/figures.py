@@ -19,13 +19,13 @@ CAPTION = (
 
 
 def heat_maps(rows: list[Row]) -> Iterator[Plot]:
-    for title, cell in group_by(rows, describe).items():
+    for title, run_set in group_by(rows, describe).items():
         # The last occurrences come from a token or two, and their noise would set the colour scale.
-        enough = max(row["n_tokens"] for row in cell) / 2
-        kept = [row for row in cell if row["n_tokens"] >= enough]
+        enough = max(row["n_tokens"] for row in run_set) / 2
+        kept = [row for row in run_set if row["n_tokens"] >= enough]
         layers, occurrences = (max(row[key] for row in kept) for key in ("layer", "occurrence"))
         reach = max(abs(row["rank_difference"]) for row in kept) or 1
-        arms = group_by(cell, lambda row: row["cipher"])
+        arms = group_by(run_set, lambda row: row["cipher"])
         figure = new_figure(min(PAGE_WIDTH, 1.4 + 2.8 * len(arms)), 3.9, f"Logit lens: {title}")
         grid = figure.subplots(2, len(arms), sharex=True, sharey="row", squeeze=False, height_ratios=[6, 1])
         for (heat, bars), (cipher, own) in zip(grid.T, arms.items(), strict=True):

@@ -9,7 +9,7 @@ from icl_lab.analysis.martingale.checks import MIN_PATHS, Paths, check
 from icl_lab.analysis.naming import describe, qualified
 from icl_lab.analysis.render import number
 from icl_lab.analysis.study import Analysis, Missing, Row, Section, Sheet, Table
-from icl_lab.analysis.theory import Place, read_cells
+from icl_lab.analysis.theory import Place, read_sets
 from icl_lab.runs.format import StoredRun
 from icl_lab.seeds import stream
 
@@ -78,10 +78,10 @@ def _table(title: str, rows: list[Row]) -> Table:
 
 def analyse(runs: list[StoredRun]) -> Analysis:
     missing: list[Missing] = []
-    cells = read_cells(runs, read_paths, missing)
+    sets = read_sets(runs, read_paths, missing)
     rows = [
         row
-        for place, seeds in cells
+        for place, seeds in sets
         for seed, found in seeds.items()
         for row in _rows(place, seed, found, missing)
     ]

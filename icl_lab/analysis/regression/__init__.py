@@ -2,7 +2,7 @@
 
 from icl_lab.analysis.regression import diversity, errors
 from icl_lab.analysis.study import Analysis, Missing, Section, Sheet, Table
-from icl_lab.analysis.theory import loss_plots, loss_rows, read_cells
+from icl_lab.analysis.theory import loss_plots, loss_rows, read_sets
 from icl_lab.runs.format import StoredRun
 
 STEMS = (
@@ -13,17 +13,17 @@ STEMS = (
 
 def analyse(runs: list[StoredRun]) -> Analysis:
     missing: list[Missing] = []
-    cells = read_cells(runs, errors.read_answers, missing)
-    if not cells:
+    sets = read_sets(runs, errors.read_answers, missing)
+    if not sets:
         return Analysis({}, [], missing)
-    rows = [row for place, seeds in cells for row in errors.error_rows(place, list(seeds.values()))]
+    rows = [row for place, seeds in sets for row in errors.error_rows(place, list(seeds.values()))]
     tables = errors.error_tables(rows)
     sheets = {
         "regression": Sheet(rows, tables, [errors.READING]),
         "regression_losses": Sheet(loss_rows(runs)),
     }
     printed: list[Table | str] = [*tables, errors.READING]
-    if distances := diversity.distance_rows(cells):
+    if distances := diversity.distance_rows(sets):
         if all(row["tasks"] for row in distances) and any(row["dataset"] == "linear" for row in rows):
             why = "the run without a pool has no noise. For unlimited tasks, add study.function=noisy_linear."
             missing.append(Missing("task diversity", why))

@@ -23,11 +23,11 @@ READING = (
 )
 
 
-def distance_rows(cells: list[tuple[Place, dict[int, Answers]]]) -> list[Row]:
-    """For the cells with a pool, and those that differ from one only in having unlimited tasks."""
-    families = group_by(cells, lambda cell: frozen(without(cell[0].settings, [TASKS]))).values()
-    wanted = [cell for same in families if any(p.settings.get(TASKS) for p, _ in same) for cell in same]
-    wanted.sort(key=lambda cell: float(cell[0].settings[TASKS] or inf))
+def distance_rows(sets: list[tuple[Place, dict[int, Answers]]]) -> list[Row]:
+    """For the run sets with a pool, and those that differ from one only in having unlimited tasks."""
+    families = group_by(sets, lambda run_set: frozen(without(run_set[0].settings, [TASKS]))).values()
+    wanted = [run_set for same in families if any(p.settings.get(TASKS) for p, _ in same) for run_set in same]
+    wanted.sort(key=lambda run_set: float(run_set[0].settings[TASKS] or inf))
     names = names_apart_from([place.settings for place, _ in wanted], TASKS.__eq__)
     rows = []
     for (place, by_seed), name in zip(wanted, names, strict=True):

@@ -65,9 +65,9 @@ def error_rows(place: Place, seeds: list[Answers]) -> Iterator[Row]:
 def error_tables(rows: list[Row]) -> list[Table]:
     """The errors after the most examples. The CSV has them all."""
     tables = []
-    for title, cell in group_by(rows, describe).items():
-        most = max(row["examples"] for row in cell)
-        last = [row for row in cell if row["examples"] == most]
+    for title, run_set in group_by(rows, describe).items():
+        most = max(row["examples"] for row in run_set)
+        last = [row for row in run_set if row["examples"] == most]
         rivals = list(dict.fromkeys(row["estimator"] for row in last if row["estimator"] != MODEL))
         body = []
         for condition, line in group_by(last, lambda row: row["condition"]).items():

@@ -34,27 +34,27 @@ def _error_chart(title: str, panels: dict[str, list[Row]], name: str, style: dic
 
 def by_examples(rows: list[Row]) -> Iterator[Plot]:
     style = looks([*ESTIMATORS, *sorted(row["estimator"] for row in rows)])
-    cells = group_by((row for row in rows if row["condition"] == "standard"), describe)
-    for names in chunks(list(cells), 3):
-        yield _error_chart("", {name: cells[name] for name in names}, "estimator", style)
+    sets = group_by((row for row in rows if row["condition"] == "standard"), describe)
+    for names in chunks(list(sets), 3):
+        yield _error_chart("", {name: sets[name] for name in names}, "estimator", style)
 
 
 def under_shifts(rows: list[Row]) -> Iterator[Plot]:
     def level(row: Row) -> str:
         return row["condition"].split()[-1]  # one look for x2, of weights or of inputs
 
-    for title, cell in group_by((row for row in rows if row["estimator"] == MODEL), describe).items():
-        cell = [row | {"level": level(row)} for row in cell if row["condition"] != "pool"]
-        standard = [row for row in cell if row["condition"] == "standard"]
+    for title, run_set in group_by((row for row in rows if row["estimator"] == MODEL), describe).items():
+        run_set = [row | {"level": level(row)} for row in run_set if row["condition"] != "pool"]
+        standard = [row for row in run_set if row["condition"] == "standard"]
         kinds = group_by(
-            (row for row in cell if row["condition"] != "standard"),
+            (row for row in run_set if row["condition"] != "standard"),
             lambda row: (
                 f"Scaled {row['condition'].split()[0]}" if " " in row["condition"] else "Other shifts"
             ),
         )
         if kinds:
             panels = {kind: standard + own for kind, own in kinds.items()}
-            yield _error_chart(title, panels, "level", looks(map(level, cell)))
+            yield _error_chart(title, panels, "level", looks(map(level, run_set)))
 
 
 def _distance(row: Row) -> Estimate:

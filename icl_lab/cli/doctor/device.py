@@ -16,6 +16,7 @@ from icl_lab.engine.loading import auto_dtype, load_model
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 from icl_lab.seeds import stream
+from icl_lab.studies.backends import backend_of
 
 VOCABULARY = 512
 OTHER_BUILD = "Try another build of PyTorch (`make install TORCH=...`) or another GPU, and report this."
@@ -29,7 +30,7 @@ def checks(cells: Sequence[Cell]) -> Iterator[Line]:
 
 
 def most_demanding(cells: Sequence[Cell]) -> Cell:
-    return max(cells, key=lambda cell: (cell.model.has_weights, cell.device != "cpu", gpus_for(cell)))
+    return max(cells, key=lambda cell: (backend_of(cell).computes, cell.device != "cpu", gpus_for(cell)))
 
 
 def _gpus(cell: Cell) -> str:
@@ -78,12 +79,12 @@ def _tiny_llama(layers: int) -> transformers.PreTrainedModel:
 
 
 def _requests() -> list[Request]:
-    """Long and short prompts, some with a shared start, for each kind of attention call."""
+    """Long and short prompts, some with a common start, for each kind of attention call."""
     rng = stream(0, "doctor")
 
     def tokens(count: int) -> list[int]:
         return rng.integers(VOCABULARY, size=count).tolist()
 
-    shared = tokens(200)
-    prompts = [tokens(300), tokens(150), tokens(9), *(shared + tokens(count) for count in (5, 40, 220))]
+    common = tokens(200)
+    prompts = [tokens(300), tokens(150), tokens(9), *(common + tokens(count) for count in (5, 40, 220))]
     return [Request(np.array(ids, np.int32), tuple(tuple(tokens(n)) for n in (1, 1, 3))) for ids in prompts]

@@ -51,15 +51,14 @@ def access(cells: Sequence[Cell]) -> str:
 def _not_on_disk(cells: Sequence[Cell]) -> dict[tuple[str, str], tuple[str | None, bool]]:
     """By hub id and kind: the revision, and whether weights are wanted."""
     wanted: dict[tuple[str, str], tuple[str | None, bool]] = {}
-    pretrained = [cell for cell in cells if cell.study.build().pretrained]
-    for model in sorted({cell.model for cell in pretrained}, key=lambda model: (model.has_weights, model.id)):
-        source = model.id if model.has_weights else str(model.tokenizer)
-        if not Path(source).expanduser().is_dir():
-            found = cached_checkpoint(source, model.revision)
-            if not found or (model.has_weights and not found.has_weights()):
-                wanted[source, "model"] = model.revision, model.has_weights
     resources = Resources()
-    for cell in pretrained:
+    for cell in sorted(cells, key=lambda cell: resources.backend(cell).reads_weights):
+        if (source := (backend := resources.backend(cell)).source()) is None:
+            continue
+        if not Path(source).expanduser().is_dir():
+            found = cached_checkpoint(source, cell.model.revision)
+            if not found or (backend.reads_weights and not found.has_weights()):
+                wanted[source, "model"] = cell.model.revision, backend.reads_weights
         if (data := cell.dataset.source) and needs_hub(cell.dataset, cell.data_dir):
             wanted[data.path, "dataset"] = data.revision, False
         if isinstance(corpus := cell.frequencies.build(), Corpus) and not _is_counted(

@@ -10,20 +10,24 @@ from icl_lab.tasks.examples import Example
 from icl_lab.tasks.sources import subsample
 
 
-def make_builder(cell: Cell, shared: Resources) -> PromptBuilder:
+def make_builder(cell: Cell, resources: Resources) -> PromptBuilder:
     return PromptBuilder(
-        cell, shared.pool(cell), shared.unit(cell), shared.groups(cell), shared.context_length(cell)
+        cell,
+        resources.pool(cell),
+        resources.unit(cell),
+        resources.groups(cell),
+        resources.context_length(cell),
     )
 
 
-def queries(cell: Cell, shared: Resources) -> list[Example]:
-    test = shared.task(cell).test
+def queries(cell: Cell, resources: Resources) -> list[Example]:
+    test = resources.task(cell).test
     return [test[row] for row in subsample(len(test), cell.limit)]
 
 
-def build_prompts(cell: Cell, shared: Resources | None = None) -> list[Prompt]:
-    shared = shared or Resources()
-    return list(map(make_builder(cell, shared).build, queries(cell, shared)))
+def build_prompts(cell: Cell, resources: Resources | None = None) -> list[Prompt]:
+    resources = resources or Resources()
+    return list(map(make_builder(cell, resources).build, queries(cell, resources)))
 
 
 def sample(builder: PromptBuilder, query: Example) -> dict[str, Any]:

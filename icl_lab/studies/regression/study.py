@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,19 +13,17 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from icl_lab.config import Cell, Count, NonNegative, Positive
+from icl_lab.declarations import Declared
 from icl_lab.errors import UserError
-from icl_lab.files import fingerprint
 from icl_lab.runs.format import Settings
-from icl_lab.runs.work import Chunk, Row, chunked
+from icl_lab.runs.work import Row
 from icl_lab.seeds import stream
-from icl_lab.studies.pretraining import FromScratch, Training
+from icl_lab.studies.pretraining import Evaluation, FromScratch, Size, Training
 from icl_lab.studies.regression import baselines
 from icl_lab.studies.regression.model import Regressor, predict
 from icl_lab.studies.regression.problems import Distribution, Prompts
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import generated_items
-
-REVISION = 1  # as in the classify study
 
 DEFAULT_NOISE = 0.25  # of noisy_linear, as in Raventós et al.
 SHIFT_NOISE = 1.0
@@ -43,23 +41,28 @@ SCHEMA = pa.schema(
     }
 )
 
+T = TypeVar("T")
+InCurriculum = Annotated[T, Declared(when=lambda study: study.curriculum)]
+
 
 @dataclass(frozen=True)
 class Regression(FromScratch):
     name = "regression"
 
-    function: Literal["linear", "noisy_linear", "sparse_linear", "tree", "net"]
+    function: Annotated[
+        Literal["linear", "noisy_linear", "sparse_linear", "tree", "net"], Declared(through="dataset")
+    ]
     noise: NonNegative | None
     tasks: Annotated[Positive, Field(le=MAX_TASKS)] | None
-    dims: Positive
-    points: Annotated[Positive, Field(ge=2)]
+    dims: Size
+    points: Annotated[Size, Field(ge=2)]
     curriculum: Count
-    first_dims: Positive
-    first_points: Positive
-    more_points: Count
-    shifts: tuple[Literal["weights", "inputs", "skewed", "noise", "orthants"], ...]
-    scales: tuple[Annotated[NonNegative, Field(gt=0)], ...]
-    stride: Positive
+    first_dims: InCurriculum[Positive]
+    first_points: InCurriculum[Positive]
+    more_points: InCurriculum[Count]
+    shifts: Evaluation[tuple[Literal["weights", "inputs", "skewed", "noise", "orthants"], ...]]
+    scales: Evaluation[tuple[Annotated[NonNegative, Field(gt=0)], ...]]
+    stride: Evaluation[Positive]
 
     @property
     def variance(self) -> float:
@@ -79,27 +82,14 @@ class Regression(FromScratch):
         points = min(self.points, self.first_points + passed * self.more_points)
         return points, min(self.dims, self.first_dims + passed)
 
-    def training_settings(self, cell: Cell) -> Settings:
-        curriculum = ("first_dims", "first_points", "more_points") if self.curriculum else ()
-        return {
-            "study": self.name,
-            "revision": REVISION,
-            "model": f"transformer-{self.layers}x{self.width}",
-            "dataset": self.function_class,
-            "seed": cell.seed,
-            "study.noise": self.variance,
-            **self.own_settings("tasks", "dims", "points", "curriculum", *curriculum),
-            **self.schedule_settings(),
-        }
-
-    def settings(self, cell: Cell, shared: Resources) -> Settings:
+    def settle(self, cell: Cell, resources: Resources) -> Settings:
         if self.tasks and self.function_class != "noisy_linear":
             raise UserError("study.tasks needs study.function=noisy_linear, with study.noise above 0.")
-        evaluation = self.own_settings("shifts", "scales", "stride")
-        return {**self.training_settings(cell), **evaluation, "limit": generated_items(cell)}
+        model, limit = f"transformer-{self.layers}x{self.width}", generated_items(cell)
+        return {"model": model, "dataset": self.function_class, "study.noise": self.variance, "limit": limit}
 
-    def prepare(self, cell: Cell, shared: Resources) -> "Comparison":
-        return Comparison(self, cell, self.settings(cell, shared))
+    def prepare(self, cell: Cell, resources: Resources) -> "Comparison":
+        return Comparison(self, cell, resources)
 
 
 def conditions(study: Regression, trained_on: Distribution) -> dict[str, Distribution]:
@@ -116,12 +106,11 @@ def conditions(study: Regression, trained_on: Distribution) -> dict[str, Distrib
     return {"standard": new, **({"pool": trained_on} if study.tasks else {}), **named}
 
 
-class Comparison:
+class Comparison(Training):
     schema = SCHEMA
 
-    def __init__(self, study: Regression, cell: Cell, settings: Settings) -> None:
-        self._study = study
-        self._columns = {column: settings[column] for column in ("model", "dataset", "seed")}
+    def __init__(self, study: Regression, cell: Cell, resources: Resources) -> None:
+        super().__init__(study, cell, resources, [max(1, study.steps >> half) for half in range(SNAPSHOTS)])
         # A smaller pool lies inside a larger one.
         pool = (
             stream(cell.seed, "task pool").standard_normal((study.tasks, study.dims)) if study.tasks else None
@@ -129,45 +118,25 @@ class Comparison:
         self._trained_on = Distribution(study.function_class, study.variance, pool)
         self._conditions = conditions(study, self._trained_on)
         self._examples = sorted({*range(0, study.points, study.stride), study.points - 1})
-        config = study.gpt2_config(1, 2 * study.points)
-        self.training = Training(
-            study,
-            cell,
-            study.training_settings(cell),
-            lambda: Regressor(config, study.dims),
-            self._loss,
-            keep=[max(1, study.steps >> halvings) for halvings in range(SNAPSHOTS)],
-        )
-        self.item_ids = list(range(generated_items(cell)))
-        self.digest = fingerprint(settings)
-        self.notes: dict[str, Any] = {"warnings": []}
+        self.tokens_each = 2 * study.points
+        self.build = partial(Regressor, study.gpt2_config(1, self.tokens_each), study.dims)
         if (last := study.stage(study.steps - 1)) != (study.points, study.dims):
             self.notes["warnings"].append(
                 f"Training ends at {last[0]} points and {last[1]} dimensions, before the curriculum does. "
                 "Raise study.steps or lower study.curriculum."
             )
 
-    def plan(self, budget: int) -> list[Chunk]:
-        return chunked(len(self.item_ids), 2 * self._study.points, budget)
+    def rows(self, model: dict[int, nn.Module], items: Sequence[int]) -> Iterator[Row]:
+        return (row for name in self._conditions for row in self._rows(model, name, items))
 
-    def set_up(self, folder: Path, device: str) -> None:
-        self.notes.update(self.training.ensure(device))
-
-    def run(self, steps: Sequence[Chunk], folder: Path, device: str) -> Iterator[list[Row]]:
-        models = {step: self.training.model(step, device) for step in self.training.kept}
-        return (
-            [row for name in self._conditions for row in self._rows(models, name, chunk.items)]
-            for chunk in steps
-        )
-
-    def _loss(self, model: nn.Module, step: int, rng: Generator, rows: slice) -> Tensor:
-        prompts = self._trained_on.draw(rng, self._study.batch_size, *self._study.stage(step))
+    def loss(self, model: nn.Module, step: int, rng: Generator, rows: slice) -> Tensor:
+        prompts = self._trained_on.draw(rng, self.study.batch_size, *self.study.stage(step))
         predictions = model(prompts.xs[rows], prompts.ys[rows])
         return nn.functional.mse_loss(predictions, torch.from_numpy(prompts.ys[rows]).to(predictions))
 
     def _baselines(self, condition: str) -> dict[str, baselines.Estimator]:
         noise, pool = self._conditions[condition].noise, self._trained_on.pool
-        rivals = baselines.FOR_CLASS.get(self._study.function_class, ())
+        rivals = baselines.FOR_CLASS.get(self.study.function_class, ())
         return {
             "least_squares": baselines.least_squares,
             "averaging": baselines.averaging,
@@ -177,8 +146,8 @@ class Comparison:
             **{name: baselines.fitted(name) for name in rivals if condition == "standard"},
         }
 
-    def _rows(self, models: dict[int, nn.Module], condition: str, items: range) -> Iterator[Row]:
-        study, examples = self._study, self._examples
+    def _rows(self, models: dict[int, nn.Module], condition: str, items: Sequence[int]) -> Iterator[Row]:
+        study, examples = self.study, self._examples
         # An item has the same draws under every condition and seed, so that they compare in pairs.
         draw = self._conditions[condition].draw
         prompts = Prompts.join([draw(stream(0, "prompt", i), 1, study.points, study.dims) for i in items])
@@ -195,7 +164,6 @@ class Comparison:
         for (name, step), predictions in answers.items():
             for item, targets, predicted in zip(items, prompts.targets, predictions, strict=True):
                 yield {
-                    **self._columns,
                     **{"item_id": item, "condition": condition, "estimator": name, "step": step},
                     "examples": examples,
                     "targets": targets[examples].astype(np.float32),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from icl_lab.config import FileDataset
 from icl_lab.errors import UserError, suggest
-from icl_lab.tasks.own.cells import label_key
+from icl_lab.tasks.own.values import label_key
 
 MAX_CLASSES = 100
 MAX_LABEL_CHARACTERS = 100

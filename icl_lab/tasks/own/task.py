@@ -8,9 +8,9 @@ from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.seeds import stream
 from icl_lab.tasks.examples import Example, Form, Task
-from icl_lab.tasks.own.cells import as_label, as_text, label_key
 from icl_lab.tasks.own.classes import MAX_CLASSES, Row, classification, multiple_choice
 from icl_lab.tasks.own.formats import column_key, read_records
+from icl_lab.tasks.own.values import as_label, as_text, label_key
 from icl_lab.tasks.sources import carve, subsample
 
 TEXT, OPTIONS = "text", "options"  # the fields that a template can have beside the file's columns

@@ -21,13 +21,13 @@ from icl_lab.runs.ranks import Failure, Ranks
 from icl_lab.runs.state import LOG, STATE, SlurmJob, State, clear_failure, write_failure
 from icl_lab.runs.store import Parts, RunStore
 from icl_lab.runs.work import Row, Work
+from icl_lab.studies.identity import older_values
+from icl_lab.studies.resources import Resources
 
 log = logging.getLogger(__name__)
 
 
-def execute(
-    job: Job, prepare: Callable[[], Work], ranks: Ranks, slurm: SlurmJob | None = None
-) -> Failure | None:
+def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None = None) -> Failure | None:
     """Every rank calls this. A failure is recorded in the run's folder and returned, on every rank."""
     store = RunStore(job.folder)
     log_path = slurm.log if slurm else job.folder / LOG
@@ -47,9 +47,10 @@ def execute(
     def begin() -> None:
         nonlocal work, device
         device = _device(job, ranks)
-        work = prepare()
+        work = _prepare(job, resources)
 
     def set_up() -> None:
+        store.parts(work.digest).keep_only(work.schema)
         try:
             work.set_up(store.parts(work.digest).folder, device)
         except torch.OutOfMemoryError as error:  # whatever can be cut smaller has been
@@ -58,6 +59,9 @@ def execute(
     def finish() -> None:
         provenance = {
             "settings": job.settings,
+            "older": {key: was for key, was in older_values(job.cell).items() if key in job.settings},
+            "digest": work.digest,
+            "tables": job.cell.study.build().tables,
             "packages": package_versions(),
             "commit": job.commit,
             "device": device if device == "cpu" else torch.cuda.get_device_name(device),
@@ -82,6 +86,19 @@ def execute(
                 ranks.on_main(partial(_record, job, failure, log_path))
             return failure
     return None
+
+
+def _prepare(job: Job, resources: Resources) -> Work:
+    """The job's work, which must still be what was planned."""
+    study = job.cell.study.build()
+    settings, work = study.settings(job.cell, resources), study.prepare(job.cell, resources)
+    changed = [key for key in job.settings | settings if settings.get(key) != job.settings.get(key)]
+    if changed or work.digest != job.digest:
+        raise UserError(
+            f"This job's inputs changed after it was submitted ({', '.join(changed) or 'its prompts'}). "
+            "Restore the files, or repeat the command to run with the new ones."
+        )
+    return work
 
 
 def _device(job: Job, ranks: Ranks) -> str:
@@ -112,7 +129,7 @@ def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> Non
                 results = work.run(steps, parts.folder, device)
                 with _saving(parts, work.schema, job.cell.save_seconds) as save:
                     for rows in results:
-                        wanted = [row for row in rows if row["item_id"] in todo]
+                        wanted = [job.settings | row for row in rows if row["item_id"] in todo]
                         save(wanted)
                         finished = {row["item_id"] for row in wanted}
                         todo -= finished

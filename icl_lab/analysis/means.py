@@ -1,0 +1,49 @@
+"""The table of any study that brings none: the mean of each numeric column, with its interval."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from icl_lab.analysis import stats
+from icl_lab.analysis.collect import read_columns
+from icl_lab.analysis.naming import describe
+from icl_lab.analysis.render import interval
+from icl_lab.analysis.study import Analysis, Missing, Section, Sheet, Table
+from icl_lab.analysis.theory import read_sets
+from icl_lab.runs.format import StoredRun
+
+READING = "Each item's mean over its rows and seeds; then the mean over items, with its 95% interval."
+
+
+def _read(run: StoredRun) -> pd.DataFrame:
+    kinds = (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)
+    numeric = [field.name for field in pq.read_schema(run.results) if any(kind(field.type) for kind in kinds)]
+    own = [name for name in numeric if name not in run.settings and name != "item_id"]
+    return read_columns(run, ["item_id"], own).to_pandas().astype(float)
+
+
+def analyse(runs: list[StoredRun]) -> Analysis:
+    missing, rows, study = list[Missing](), [], runs[0].settings["study"]
+    for place, by_seed in read_sets(runs, _read, missing):
+        for column, values in pd.concat(by_seed.values()).groupby("item_id").mean().items():
+            if len(values := np.array(values.dropna())):
+                estimate = stats.with_interval("mean", "", stats.mean_interval(values), scale=1)
+                rows.append(place.row(column=column, n_items=len(values), n_seeds=len(by_seed), **estimate))
+    header = ["run set", "cipher", "column", "items", "seeds", "mean", "95% interval"]
+    keys = ("cipher", "column", "n_items", "n_seeds")
+    body = [
+        [
+            describe(row),
+            *(str(row.get(key, "")) for key in keys),
+            f"{row['mean']:.4g}",
+            interval(row, spec=".4g"),
+        ]
+        for row in rows
+    ]
+    table = Table(f"study={study}", header, body, 3)
+    return Analysis({f"{study}_means": Sheet(rows, [table], [READING])}, [table, READING], missing)
+
+
+def sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
+    return [Section(stem, [*sheet.notes, *sheet.tables]) for stem, sheet in analysis.sheets.items()]

@@ -1,0 +1,136 @@
+"""Whatever scores a prompt, behind one interface that says what it can do."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from icl_lab.config import Cell
+from icl_lab.declarations import Settings
+from icl_lab.engine.batching import Batch
+from icl_lab.engine.residual import unknown_layers
+from icl_lab.errors import UserError
+from icl_lab.methods import overlap
+from icl_lab.methods.answers import Answer
+from icl_lab.methods.method import EXPOSE, FITTED, GENERATE, SCORE, TRAIN, Fitted, Fitting, Method
+from icl_lab.prompts.builder import Prompt
+from icl_lab.prompts.lessons import Lessons
+
+if TYPE_CHECKING:
+    from icl_lab.studies.resources import Resources
+
+
+class Backend:
+    """As it stands, that of a study which reads no pre-trained model."""
+
+    computes: ClassVar[bool] = True  # on this machine's device, at a cost that goes by tokens
+    reads_weights: ClassVar[bool] = False
+
+    def __init__(self, cell: Cell, resources: "Resources") -> None:
+        self.cell, self.resources = cell, resources
+
+    def source(self) -> str | None:
+        """The hub id or folder of the checkpoint from which it reads at least the tokenizer."""
+        return None
+
+    def settings(self) -> Settings:
+        """What says which model this is."""
+        return {}
+
+    def lacks(self) -> dict[str, str]:
+        """Those of SCORE, GENERATE, EXPOSE and TRAIN that it cannot do, each with the cause and the fix."""
+        return dict.fromkeys((SCORE, GENERATE, EXPOSE, TRAIN), "This study reads no pre-trained model.")
+
+    def require(self, needs: Mapping[str, Sequence[str]]) -> None:
+        """`needs` maps a choice of the user's to the abilities that it takes."""
+        for choice, abilities in needs.items():
+            for ability in (ability for ability in abilities if ability in self.lacks()):
+                cause = self.lacks()[ability]
+                raise UserError(f"{self.cell.model.id} cannot {ability}, which {choice} needs. {cause}")
+
+    def parameters(self) -> int | None:
+        return None
+
+    def context_length(self) -> int | None:
+        return None
+
+    def fit(self, lessons: Lessons | None, prompts: Sequence[Prompt], folder: Path, device: str) -> Any:
+        """Make in `folder` what the cell's method keeps of the demonstrations. Returns notes on it."""
+
+    def answer(
+        self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str
+    ) -> Iterator[list[Answer]]:
+        """The answers of each batch in turn. Anything slow to load is loaded before this returns."""
+        raise NotImplementedError
+
+
+class LocalWeights(Backend):
+    reads_weights = True
+
+    def source(self) -> str:
+        return self.cell.model.id
+
+    def settings(self) -> Settings:
+        found = self.resources.checkpoint(self.cell)
+        return {"model": found.name, "model.revision": found.revision, "model.dtype": self.cell.model.dtype}
+
+    def lacks(self) -> dict[str, str]:
+        kernels = self.cell.model.kernels and "Hub kernels have no gradients: set model.kernels=false."
+        causes = {EXPOSE: unknown_layers(self.resources.checkpoint(self.cell).architecture), TRAIN: kernels}
+        return {ability: cause for ability, cause in causes.items() if cause}
+
+    def parameters(self) -> int:
+        return self.resources.checkpoint(self.cell).parameters
+
+    def context_length(self) -> int | None:
+        return self.resources.checkpoint(self.cell).context_length
+
+    def fit(self, lessons: Lessons | None, prompts: Sequence[Prompt], folder: Path, device: str) -> Any:
+        """Once: every rank, and every later attempt, then reads the same numbers."""
+        cell, method, model = self.cell, self.cell.method.build(), self.resources.model(self.cell, device)
+        if lessons is None:
+            return {"cached": method.cached(model, prompts), "trained": 0, "seconds": 0}
+        try:
+            return Fitted.load(folder / FITTED).notes
+        except UserError:
+            started, checkpoint = time.monotonic(), self.resources.checkpoint(cell)
+            fitted = method.fit(model, lessons, Fitting(cell.seed, folder / "training.pt", cell.save_seconds))
+            seconds = fitted.notes.get("seconds", 0) + time.monotonic() - started  # of every attempt
+            fitted.notes.update(seconds=seconds, model=checkpoint.name, revision=checkpoint.revision)
+            fitted.save(folder / FITTED)
+            return fitted.notes
+
+    def answer(
+        self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str
+    ) -> Iterator[list[Answer]]:
+        method: Method = self.cell.method.build()
+        fitted = Fitted() if method.in_prompt else Fitted.load(folder / FITTED)
+        model = method.adapt(self.resources.model(self.cell, device), fitted)
+        return method.answer(model, self.resources.encoder(self.cell), prompts, batches, self.cell.scoring)
+
+
+class Overlap(Backend):
+    computes = False
+
+    def source(self) -> str:
+        if self.cell.model.tokenizer is None:
+            raise UserError("The overlap learner needs a tokenizer. Use model=overlap.")
+        return self.cell.model.tokenizer
+
+    def settings(self) -> Settings:
+        found = self.resources.checkpoint(self.cell)
+        return {"model": self.cell.model.id, "model.revision": found.revision, "model.tokenizer": found.name}
+
+    def lacks(self) -> dict[str, str]:
+        return dict.fromkeys((GENERATE, EXPOSE, TRAIN), "It only counts tokens: use a model with weights.")
+
+    def answer(
+        self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str
+    ) -> Iterator[list[Answer]]:
+        return ([overlap.vote(prompts[item]) for item in batch.items] for batch in batches)
+
+
+def backend_of(cell: Cell) -> type[Backend]:
+    if not cell.study.build().pretrained:
+        return Backend
+    return LocalWeights if cell.model.has_weights else Overlap

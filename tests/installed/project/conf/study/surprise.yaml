@@ -1,0 +1,2 @@
+_target_: surprise.Surprise
+words: 5
