@@ -89,7 +89,7 @@ def page() -> str:
             choice = name.replace("/", "=")
             cell = compose_cell(["~site", choice, *SAMPLE_VALUES.get(name, [])])
             config = cell.dataset if group == "dataset" else getattr(cell, group).build()
-            parent = declarations(cell.__class__)[group] if group == "frequencies" else None
+            parent = Declared(through="frequencies.fingerprint") if group == "frequencies" else None
             own = {key: how for key, how in fields_of(config, f"{group}.", parent) if key not in general}
             if own and type(config) not in kinds:
                 tables.append(table(f"`{choice}`", own, [name], names))

@@ -34,7 +34,7 @@ Neutral = Annotated[T, Declared(counts=False)]
 
 
 @cache
-def declarations(kind: type) -> dict[str, Declared]:
+def declarations(kind: Any) -> dict[str, Declared]:
     hints = get_type_hints(kind, include_extras=True)
     notes = {field.name: getattr(hints[field.name], "__metadata__", ()) for field in fields(kind)}
     return {

@@ -8,12 +8,21 @@ import pyarrow.parquet as pq
 from icl_lab.analysis import stats
 from icl_lab.analysis.collect import read_columns
 from icl_lab.analysis.naming import describe
-from icl_lab.analysis.render import interval
-from icl_lab.analysis.study import Analysis, Missing, Section, Sheet, Table
+from icl_lab.analysis.render import Columns, interval, listing
+from icl_lab.analysis.study import Analysis, Missing, Section, Sheet
 from icl_lab.analysis.theory import read_sets
 from icl_lab.runs.format import StoredRun
 
 READING = "Each item's mean over its rows and seeds; then the mean over items, with its 95% interval."
+COLUMNS: Columns = {
+    "run set": describe,
+    "cipher": lambda row: row.get("cipher", ""),
+    "column": lambda row: row["column"],
+    "items": lambda row: str(row["n_items"]),
+    "seeds": lambda row: str(row["n_seeds"]),
+    "mean": lambda row: f"{row['mean']:.4g}",
+    "95% interval": lambda row: interval(row, spec=".4g"),
+}
 
 
 def _read(run: StoredRun) -> pd.DataFrame:
@@ -30,18 +39,9 @@ def analyse(runs: list[StoredRun]) -> Analysis:
             if len(values := np.array(values.dropna())):
                 estimate = stats.with_interval("mean", "", stats.mean_interval(values), scale=1)
                 rows.append(place.row(column=column, n_items=len(values), n_seeds=len(by_seed), **estimate))
-    header = ["run set", "cipher", "column", "items", "seeds", "mean", "95% interval"]
-    keys = ("cipher", "column", "n_items", "n_seeds")
-    body = [
-        [
-            describe(row),
-            *(str(row.get(key, "")) for key in keys),
-            f"{row['mean']:.4g}",
-            interval(row, spec=".4g"),
-        ]
-        for row in rows
-    ]
-    table = Table(f"study={study}", header, body, 3)
+    if not rows:
+        return Analysis({}, [], missing or [Missing(f"study={study}", "its rows have no numeric column.")])
+    table = listing(f"study={study}", rows, COLUMNS, 2 + ("cipher" in runs[0].settings))
     return Analysis({f"{study}_means": Sheet(rows, [table], [READING])}, [table, READING], missing)
 
 

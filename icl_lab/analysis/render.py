@@ -3,6 +3,7 @@
 import re
 import textwrap
 import unicodedata
+from collections.abc import Callable
 from itertools import zip_longest
 from math import isnan
 
@@ -10,6 +11,8 @@ from icl_lab.analysis.study import Row, Table
 
 WIDTH = 110
 LATEX_ROWS = 32  # a float cannot break across pages
+
+Columns = dict[str, Callable[[Row], str]]
 
 
 def number(value: float | None, spec: str = ".1f") -> str:
@@ -27,6 +30,13 @@ def interval(row: Row, prefix: str = "", spec: str = "+.1f") -> str:
 def p_text(p: float) -> str:
     # Four digits where three would round a significant p up to 0.050.
     return "<0.001" if p < 0.001 else f"{min(p, 0.0499):.4f}" if 0.0495 <= p < 0.05 else f"{p:.3f}"
+
+
+def listing(title: str, rows: list[Row], columns: Columns, text_columns: int = 3) -> Table:
+    """One line per row. A column with nothing in it is left out."""
+    cells = {head: [cell(row) for row in rows] for head, cell in columns.items()}
+    kept = {head: column for head, column in cells.items() if any(column)}
+    return Table(title, list(kept), [list(line) for line in zip(*kept.values(), strict=True)], text_columns)
 
 
 def printable(text: str) -> str:

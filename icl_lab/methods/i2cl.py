@@ -128,7 +128,7 @@ class I2CL(Trained):
 
         def draw(like: Tensor) -> Tensor:
             """For the whole batch, so that a row's noise is the same however the batch is cut."""
-            return torch.randn(*whole, like.shape[2], device=like.device)[piece, : like.shape[1]]
+            return torch.randn_like(like.new_empty(*whole, like.shape[2]))[piece, : like.shape[1]]
 
         def before_piece(batch: list[Lesson], rows: slice) -> None:
             nonlocal whole, piece

@@ -7,7 +7,7 @@ from icl_lab.analysis.classify import published
 from icl_lab.analysis.classify.compare import set_order
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.naming import model_order, natural, qualified
-from icl_lab.analysis.render import interval, number, p_text
+from icl_lab.analysis.render import Columns, interval, listing, number, p_text
 from icl_lab.analysis.stats import ALPHA
 from icl_lab.analysis.study import Row, Table
 
@@ -27,8 +27,6 @@ ENTRIES = (
     "Entries such as 63.1 (+4.8)* give the bijective accuracy and the gap. 'missing' marks one that lacks "
     "an arm; an empty one was not run."
 )
-
-Columns = dict[str, Callable[[Row], str]]
 
 
 def stars(row: Row) -> str:
@@ -126,13 +124,6 @@ def layouts(rows: list[Row]) -> list[Table]:
                 _pivot(same, f"Data set by {name}: {title}", ["dataset_name", other, "model_name"], across)
             )
     return tables
-
-
-def listing(title: str, rows: list[Row], columns: Columns, text_columns: int = 3) -> Table:
-    """One line per row. A column with nothing in it is left out."""
-    cells = {head: [cell(row) for row in rows] for head, cell in columns.items()}
-    kept = {head: column for head, column in cells.items() if any(column)}
-    return Table(title, list(kept), [list(line) for line in zip(*kept.values(), strict=True)], text_columns)
 
 
 def _both(name: str, spec: str = ".1f") -> Callable[[Row], str]:
