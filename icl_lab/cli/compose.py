@@ -102,6 +102,9 @@ def _cell(config: DictConfig, class_counts: dict[str, int]) -> Cell:
     resolved = {str(key): _plain(config, str(key)) for key in config if key != "hydra"}
     if config.hydra.runtime.choices.method == "zero_shot":  # also in a sweep that gives the others shots
         resolved["shots"] = 0
+    for group in ("model", "dataset", "cipher", "study", "frequencies", "labels", "method", "cluster"):
+        if not isinstance(resolved.get(group), dict):
+            raise UserError(f"No {group} is chosen. Set {group}=<option>; `--help` lists them.")
     values = dict(resolved)
     of_all_arms = {field.name for field in fields(CipherConfig)}
     values["arm"] = _component(
@@ -120,7 +123,7 @@ def _cell(config: DictConfig, class_counts: dict[str, int]) -> Cell:
 
     launcher = _plain(config, "hydra.launcher")
     kind = launcher.pop("_target_").rpartition(".")[2]
-    if kind != ("SlurmLauncher" if resolved["cluster"]["name"] == "slurm" else "BasicLauncher"):
+    if kind != ("SlurmLauncher" if resolved["cluster"].get("name") == "slurm" else "BasicLauncher"):
         raise UserError("Choose the launcher with cluster=local or cluster=slurm, not with hydra/launcher.")
     return parse(
         Cell,

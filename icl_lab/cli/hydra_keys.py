@@ -38,7 +38,7 @@ def wishes(config: DictConfig, defaults: dict[str, Any]) -> Wishes | None:
         return given not in (usual, *harmless)
 
     for key, fix in REFUSED.items():
-        if changed(key, HARMLESS) and (key != "sweep.dir" or config.cluster.name == "local"):
+        if changed(key, HARMLESS) and (key != "sweep.dir" or config.cluster.get("name") == "local"):
             raise UserError(f"hydra.{key} is not supported here. {fix}")
     wanted = any(map(changed, ("callbacks", "job.env_set", "output_subdir", *LOGGING)))
     return Wishes(config, any(map(changed, LOGGING))) if wanted else None

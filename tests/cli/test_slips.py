@@ -45,6 +45,8 @@ def test_a_wrong_value_is_taken_or_refused_in_a_few_words(lab, monkeypatch, name
     ("slip", "message"),
     [
         (f"seed={2**63}", "seed=.* is not allowed: it should be less than"),
+        ("~study", "No study is chosen"),
+        ("~cluster", "'cluster.name' is not set"),
         ("output_dir=null", "output_dir=null is not allowed: it should be a path"),
         (f"output_dir={'x' * 300}", "no name over 255 bytes"),
     ],
