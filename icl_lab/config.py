@@ -20,6 +20,8 @@ T = TypeVar("T")
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # wheel or checkout
 
+WITHOUT_WEIGHTS = ("overlap", "context-unigram", "context-bigram", "context-cache", "context-skipgram")
+
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
@@ -100,12 +102,12 @@ class ModelConfig:
     dtype: InModel[Literal["auto", "float32", "bfloat16", "float16"]]
     gpus: Neutral[Count]
     max_length: Annotated[Positive | None, Declared(when=lambda cell: cell.overflow == "drop", was=None)]
-    tokenizer: InModel[str | None] = None  # the overlap learner's; every other model brings its own
+    tokenizer: InModel[str | None] = None  # of a control; a model with weights brings its own
     kernels: Annotated[bool, Declared(was=False)] = False
 
     @property
     def has_weights(self) -> bool:
-        return self.id != "overlap"
+        return self.id not in WITHOUT_WEIGHTS
 
 
 @dataclass(frozen=True, config=STRICT)

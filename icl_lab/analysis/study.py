@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # Each has a module here that is shaped like `Tables`.
-STUDIES = ("classify", "lens", "regression", "ginc", "martingale")
+STUDIES = ("classify", "decipher", "lens", "regression", "ginc", "martingale")
 MEANS = "icl_lab.analysis.means"
 
 Row = dict[str, Any]
@@ -66,7 +66,23 @@ class Sample:
     versions: dict[str, list[tuple[str, bool]]]
 
 
-Block = str | Table | Plot | Sample
+class Word(NamedTuple):
+    text: str
+    hint: str  # shown on hover
+    shade: float  # from -1 (red) to 1 (blue)
+    italic: bool
+    underlined: bool
+
+
+@dataclass(frozen=True)
+class Shaded:
+    """A text that is coloured token by token."""
+
+    title: str
+    words: list[Word]
+
+
+Block = str | Table | Plot | Sample | Shaded
 
 
 @dataclass(frozen=True)

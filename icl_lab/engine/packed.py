@@ -59,7 +59,7 @@ class PackedScorer:
         self.prefix: KeysAndValues = {}
 
     def token_logprobs(self, requests: Sequence[Request], kept: int) -> Tensor:
-        """The log-probability of each token of each choice of each request, in that order."""
+        """The log-probability of each read of each choice of each request, in that order."""
         if kept:
             self._keep(requests[0].prompt[:kept])
         tree, reads = build_tree(requests, kept)

@@ -13,7 +13,7 @@ from icl_lab.engine.requests import Request
 
 
 def token_logprobs(model: PreTrainedModel, requests: Sequence[Request]) -> Tensor:
-    """The log-probability of each token of each choice of each request, in that order."""
+    """The log-probability of each read of each choice of each request, in that order."""
     pieces = []
     for request in requests:
         found = {}
@@ -24,7 +24,8 @@ def token_logprobs(model: PreTrainedModel, requests: Sequence[Request]) -> Tenso
             )
             for choice in request.choices:
                 if choice[:-1] == stem:
-                    found[choice] = logprobs[np.arange(len(choice)), np.array(choice)]
+                    steps, tokens = np.array(request.reads(choice)).T
+                    found[choice] = logprobs[steps, tokens]
         pieces += [found[choice] for choice in request.choices]
     return torch.cat(pieces)
 

@@ -9,6 +9,11 @@ import numpy as np
 class Request:
     prompt: np.ndarray  # [length] int32 token ids
     choices: tuple[tuple[int, ...], ...]  # the token ids of each continuation
+    # (step, token): further log-probabilities that `score_tokens` reads, at that step of every choice.
+    also: tuple[tuple[int, int], ...] = ()
+
+    def reads(self, choice: tuple[int, ...]) -> list[tuple[int, int]]:
+        return [*enumerate(choice), *self.also]
 
     def __post_init__(self) -> None:
         if len(self.prompt) == 0 or not self.choices or not all(self.choices):

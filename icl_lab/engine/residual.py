@@ -41,6 +41,10 @@ def twin(model: PreTrainedModel) -> PreTrainedModel:
     return copy.deepcopy(model, memo | {id(buffer): buffer for buffer in model.buffers()}).eval()
 
 
+def attention_of(block: nn.Module) -> nn.Module:
+    return next(getattr(block, name) for name in ("self_attn", "attn", "attention") if hasattr(block, name))
+
+
 def additions(model: PreTrainedModel) -> list[nn.Module]:
     """The modules whose outputs are added to the stream: attention, then MLP, for each block."""
     require_known_layers(model)
@@ -49,8 +53,7 @@ def additions(model: PreTrainedModel) -> list[nn.Module]:
         if hasattr(block, "post_feedforward_layernorm"):  # Gemma 2 normalizes both before adding them
             modules += [block.post_attention_layernorm, block.post_feedforward_layernorm]
         else:
-            name = next(name for name in ("self_attn", "attn", "attention") if hasattr(block, name))
-            modules += [getattr(block, name), block.mlp]
+            modules += [attention_of(block), block.mlp]
     return modules  # type: ignore[return-value]
 
 

@@ -32,25 +32,51 @@ def score(
     """
     if visible is not None and not can_pack(model):
         raise UserError("This model's attention cannot be limited to some tokens. Use method=icl.")
+    if any(request.also for request in requests):
+        raise ValueError("Only score_tokens reads a request's `also`.")
+    passes = ((batch, [requests[item] for item in batch.items], nullcontext()) for batch in batches)
+    for batch, logprobs in _compute(model, passes, visible):
+        yield batch, _sum_by_choice([requests[item] for item in batch.items], logprobs)
+
+
+def score_tokens(
+    model: PreTrainedModel,
+    requests: Iterable[Request],
+    during: Callable[[int], AbstractContextManager] = nullcontext,
+) -> Iterator[np.ndarray]:
+    """For each request, the log-probability of each read of each choice, in that order.
+
+    Each request is computed on its own, inside `during` of its number, so long ones are best.
+    """
+    passes = ((Batch((at,), 0), [request], during(at)) for at, request in enumerate(requests))
+    return (logprobs for _, logprobs in _compute(model, passes))
+
+
+def _compute(
+    model: PreTrainedModel,
+    passes: Iterable[tuple[Batch, list[Request], AbstractContextManager]],
+    visible: np.ndarray | None = None,
+) -> Iterator[tuple[Batch, np.ndarray]]:
     if model.device.type == "cpu":
         reuse_freed_memory()
     tuning = tuning_for(model.device.type)
     packed = PackedScorer(model, tuning, visible) if can_pack(model) else None
-    started: deque[tuple[Batch, list[Request], Callable[[], np.ndarray]]] = deque()
+    started: deque[tuple[Batch, Callable[[], np.ndarray]]] = deque()
 
-    def finish() -> tuple[Batch, list[np.ndarray]]:
-        batch, members, wait = started.popleft()
-        return batch, _sum_by_choice(model, members, wait())
+    def finish() -> tuple[Batch, np.ndarray]:
+        batch, wait = started.popleft()
+        _check_finite(model, logprobs := wait())
+        return batch, logprobs
 
-    for batch in batches:  # not in threads: hooks would run concurrently, and while the caller has the model
-        members = [requests[item] for item in batch.items]
+    # Not in threads: hooks would run concurrently, and while the caller has the model.
+    for batch, members, context in passes:
         _check_vocabulary(model, members)
-        with evaluating(model):
+        with evaluating(model), context:
             if packed:
                 logprobs = packed.token_logprobs(members, batch.prefix)
             else:
                 logprobs = plain.token_logprobs(model, members)
-        started.append((batch, members, to_host(logprobs)))
+        started.append((batch, to_host(logprobs)))
         if len(started) > tuning.ahead:
             yield finish()
     while started:
@@ -105,10 +131,7 @@ def _check_finite(model: PreTrainedModel, logprobs: np.ndarray) -> None:
         )
 
 
-def _sum_by_choice(
-    model: PreTrainedModel, requests: Sequence[Request], logprobs: np.ndarray
-) -> list[np.ndarray]:
-    _check_finite(model, logprobs)
+def _sum_by_choice(requests: Sequence[Request], logprobs: np.ndarray) -> list[np.ndarray]:
     lengths = [len(choice) for request in requests for choice in request.choices]
     sums = np.add.reduceat(logprobs.astype(np.float64), np.cumsum([0, *lengths[:-1]])).astype(np.float32)
     return np.split(sums, np.cumsum([len(request.choices) for request in requests[:-1]], dtype=int))

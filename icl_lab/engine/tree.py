@@ -21,7 +21,7 @@ class Tree:
 
 @dataclass(frozen=True)
 class Reads:
-    """One entry for each token of each choice of each request, in that order."""
+    """One entry for each read of each choice of each request, in that order."""
 
     nodes: np.ndarray  # the node whose output predicts the token
     targets: np.ndarray  # the token
@@ -48,6 +48,7 @@ def build_tree(requests: Sequence[Request], kept: int = 0) -> tuple[Tree, Reads]
         ends.extend([0] * len(new_tokens))
 
     nodes: list[int] = []
+    targets: list[int] = []
     previous: Tokens = ()
     for request in requests:
         prompt = request.prompt
@@ -62,10 +63,12 @@ def build_tree(requests: Sequence[Request], kept: int = 0) -> tuple[Tree, Reads]
             branch(len(prompt) + common, stem[common:])
             stem_nodes[stem] = path[len(prompt) - 1 :]
             previous_stem = stem
-        nodes += [node for choice in request.choices for node in stem_nodes[choice[:-1]]]
+        for choice in request.choices:
+            own, reads = stem_nodes[choice[:-1]], request.reads(choice)
+            nodes += [own[step] for step, _ in reads]
+            targets += [token for _, token in reads]
     branch(0, ())
 
-    targets = [token for request in requests for choice in request.choices for token in choice]
     tree = Tree(np.array(tokens), np.array(positions), np.array(ends), kept)
     return tree, Reads(np.array(nodes), np.array(targets))
 

@@ -27,6 +27,8 @@ FITTED = "method.safetensors"  # in a run's folder
 
 # What a method or a study can need of a model.
 SCORE, GENERATE, EXPOSE, TRAIN = "score choices", "generate text", "expose its activations", "be trained"
+PREDICT = "predict every token of a text"
+ABILITIES = (SCORE, PREDICT, GENERATE, EXPOSE, TRAIN)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 from icl_lab.files import digest_of
 from icl_lab.prompts import sampling
-from icl_lab.prompts.ciphers import BUILT_IN, Cipher
+from icl_lab.prompts.ciphers import SET_THE_LENGTH, Cipher
 from icl_lab.prompts.encoding import Tokens, ciphered_share
 from icl_lab.prompts.frame import chat_frame, plain_frame
 from icl_lab.prompts.keys import Groups, Key
@@ -119,7 +119,8 @@ class PromptBuilder:
 
     def _finished(self, draft: _Draft, dropped: int) -> Prompt:
         prompt, pool = self._write(draft, self.cipher, dropped), self.pool
-        advice = FEWER_SHOTS if prompt.demo_ids else LONGER_CONTEXT
+        fewer = FEWER_SHOTS if self.cell.overflow == "error" else "Lower shots."
+        advice = fewer if prompt.demo_ids else LONGER_CONTEXT
         self._check_length(f"Item {prompt.item_id}", self._length(prompt.request), advice)
         plain = [self.frame.head, pool.read(draft.query, "", self.frame.cue).tokens, self.frame.tail]
         plain += [pool.passage(position).tokens for position in draft.demos if self.cell.paired]
@@ -189,7 +190,7 @@ class PromptBuilder:
         if self.cell.overflow == "error" or self.max_length is None:
             return 0
         same_lengths = self.cell.cipher.unit == "token" and not self.cell.retokenize
-        arms = (self.cipher,) if same_lengths else BUILT_IN
+        arms = (self.cipher,) if same_lengths else SET_THE_LENGTH
         for dropped in range(len(draft.demos)):
             if all(self._length(self._write(draft, arm, dropped).request) <= self.max_length for arm in arms):
                 return dropped

@@ -60,4 +60,18 @@ class Rekeyed(Bijective):
         return key.step(symbols, key.bands, key.other_steps[key.place[symbols]])
 
 
-BUILT_IN = (Cipher(), Bijective(), NonBijective(), NonBijectiveMatched(), Rekeyed())
+class Swapped(Cipher):
+    """The bijective query, after demonstrations that hold the same substitutes with other meanings."""
+
+    name = "swapped"
+
+    def demonstration(self, symbols: np.ndarray, key: Key, rng: Generator) -> np.ndarray:
+        return self.query(key.partners(symbols, rng)[symbols], key, rng)
+
+    def query(self, symbols: np.ndarray, key: Key, rng: Generator) -> np.ndarray:
+        return key.step(symbols, key.bands, 1)
+
+
+# overflow=drop makes room for each of these. One more would change the prompts of stored runs.
+SET_THE_LENGTH = (Cipher(), Bijective(), NonBijective(), NonBijectiveMatched(), Rekeyed())
+BUILT_IN = (*SET_THE_LENGTH, Swapped())

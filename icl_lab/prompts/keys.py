@@ -44,6 +44,20 @@ class Key:
         """For each symbol, a uniform draw from the others in its ring."""
         return self.step(symbols, rings, rng.integers(1, rings.size[self.place[symbols]]))
 
+    def partners(self, text: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Per symbol, one of its space class that this text of members holds about as often, or itself.
+
+        The symbols are sorted by their count, with ties broken at random, and neighbours are paired.
+        """
+        symbols, counts = np.unique(text, return_counts=True)
+        ranked = symbols[np.lexsort((rng.random(len(symbols)), -counts))]
+        classes, partner = self.classes.start[self.place[ranked]], np.arange(len(self.place), dtype=np.int32)
+        for kind in np.unique(classes):
+            own = ranked[classes == kind]
+            first, second = own[:-1:2], own[1::2]
+            partner[first], partner[second] = second, first
+        return partner
+
 
 class Groups:
     """The eligible symbols, cut into frequency bands of equal size and then by space class."""

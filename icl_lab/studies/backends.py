@@ -1,23 +1,31 @@
 """Whatever scores a prompt, behind one interface that says what it can do."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
 
 from icl_lab.config import Cell
 from icl_lab.declarations import Settings
 from icl_lab.engine.batching import Batch
+from icl_lab.engine.requests import Request
 from icl_lab.engine.residual import unknown_layers
+from icl_lab.engine.scoring import score_tokens
 from icl_lab.errors import UserError
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
-from icl_lab.methods.method import EXPOSE, FITTED, GENERATE, SCORE, TRAIN, Fitted, Fitting, Method
+from icl_lab.methods.counters import COUNTERS
+from icl_lab.methods.method import ABILITIES, EXPOSE, FITTED, PREDICT, SCORE, TRAIN, Fitted, Fitting, Method
 from icl_lab.prompts.builder import Prompt
 from icl_lab.prompts.lessons import Lessons
 
 if TYPE_CHECKING:
     from icl_lab.studies.resources import Resources
+
+During = Callable[[int], AbstractContextManager]
 
 
 class Backend:
@@ -38,8 +46,8 @@ class Backend:
         return {}
 
     def lacks(self) -> dict[str, str]:
-        """Those of SCORE, GENERATE, EXPOSE and TRAIN that it cannot do, each with the cause and the fix."""
-        return dict.fromkeys((SCORE, GENERATE, EXPOSE, TRAIN), "This study reads no pre-trained model.")
+        """Those of ABILITIES that it cannot do, each with the cause and the fix."""
+        return dict.fromkeys(ABILITIES, "This study reads no pre-trained model.")
 
     def require(self, needs: Mapping[str, Sequence[str]]) -> None:
         """`needs` maps a choice of the user's to the abilities that it takes."""
@@ -61,6 +69,10 @@ class Backend:
         self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str
     ) -> Iterator[list[Answer]]:
         """The answers of each batch in turn. Anything slow to load is loaded before this returns."""
+        raise NotImplementedError
+
+    def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
+        """For each request in turn, as `score_tokens`. Anything slow to load is loaded first."""
         raise NotImplementedError
 
 
@@ -108,13 +120,21 @@ class LocalWeights(Backend):
         model = method.adapt(self.resources.model(self.cell, device), fitted)
         return method.answer(model, self.resources.encoder(self.cell), prompts, batches, self.cell.scoring)
 
+    def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
+        return score_tokens(self.resources.model(self.cell, device), requests, during)
 
-class Overlap(Backend):
+
+class Control(Backend):
+    """A learner with no pre-training, which borrows a tokenizer and has a single ability."""
+
     computes = False
+    able: ClassVar[str]
+    instead: ClassVar[str]  # the controls that have the other's
 
     def source(self) -> str:
         if self.cell.model.tokenizer is None:
-            raise UserError("The overlap learner needs a tokenizer. Use model=overlap.")
+            name = self.cell.model.id.removeprefix("context-")
+            raise UserError(f"The {name} learner needs a tokenizer. Use model={name}.")
         return self.cell.model.tokenizer
 
     def settings(self) -> Settings:
@@ -122,7 +142,14 @@ class Overlap(Backend):
         return {"model": self.cell.model.id, "model.revision": found.revision, "model.tokenizer": found.name}
 
     def lacks(self) -> dict[str, str]:
-        return dict.fromkeys((GENERATE, EXPOSE, TRAIN), "It only counts tokens: use a model with weights.")
+        cause = "It only counts tokens: use a model with weights"
+        causes = dict.fromkeys(ABILITIES, f"{cause}.")
+        causes |= dict.fromkeys((SCORE, PREDICT), f"{cause}, or {self.instead}.")
+        return {ability: cause for ability, cause in causes.items() if ability != self.able}
+
+
+class Overlap(Control):
+    able, instead = SCORE, "model=unigram, bigram, cache or skipgram"
 
     def answer(
         self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str
@@ -130,7 +157,17 @@ class Overlap(Backend):
         return ([overlap.vote(prompts[item]) for item in batch.items] for batch in batches)
 
 
+class Counting(Control):
+    able, instead = PREDICT, "model=overlap"
+
+    def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
+        model, vocabulary = COUNTERS[self.cell.model.id], self.resources.encoder(self.cell).size
+        return (model.token_logprobs(request, vocabulary) for request in requests)
+
+
 def backend_of(cell: Cell) -> type[Backend]:
     if not cell.study.build().pretrained:
         return Backend
-    return LocalWeights if cell.model.has_weights else Overlap
+    if cell.model.has_weights:
+        return LocalWeights
+    return Counting if cell.model.id in COUNTERS else Overlap

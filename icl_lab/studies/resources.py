@@ -17,6 +17,7 @@ from icl_lab.prompts.units import SpellingUnit, TokenUnit, Unit
 from icl_lab.studies.backends import Backend, backend_of
 from icl_lab.tasks.examples import Task
 from icl_lab.tasks.loading import load_task
+from icl_lab.tasks.texts import Texts, load_texts
 
 T = TypeVar("T")
 
@@ -46,6 +47,11 @@ class Resources:
     def task(self, cell: Cell) -> Task:
         return self._once(
             ["task", cell.dataset, cell.data_dir], lambda: load_task(cell.dataset, cell.data_dir)
+        )
+
+    def texts(self, cell: Cell) -> Texts:
+        return self._once(
+            ["texts", cell.dataset, cell.data_dir], lambda: load_texts(cell.dataset, cell.data_dir)
         )
 
     def frequency_fingerprint(self, cell: Cell) -> str:

@@ -16,6 +16,7 @@ BASELINES = {
     "nonbijective": "the paper's baseline",
     "nonbijective_matched": "noise of matched word frequency",
     "rekeyed": "the query under another key",
+    "swapped": "the same substitutes with other meanings",
     "none": "plain text: the cipher's cost, not learning",
 }
 READING = (

@@ -44,9 +44,7 @@ def column_key(name: Any) -> str:
 
 
 def read_records(path: Path, columns: Sequence[str], encoding: str, sheet: str | None) -> Iterator[Record]:
-    if not path.is_file():
-        raise UserError(f"{path} is not a file. Check dataset.train and dataset.test.")
-    _check_size(path, path.stat().st_size)
+    _check_file(path)
     suffix = path.suffix.lower()
     try:
         if suffix in (".csv", ".tsv", ".txt"):
@@ -63,6 +61,22 @@ def read_records(path: Path, columns: Sequence[str], encoding: str, sheet: str |
             )
     except (OSError, pa.ArrowException, zipfile.BadZipFile, zlib.error, SyntaxError) as error:
         raise UserError(f"Cannot read {path} as {suffix[1:]}: {first_line(error)}. Save it again.") from error
+
+
+def read_prose(path: Path, columns: Sequence[str], encoding: str) -> str | None:
+    """The text of a plain text file. None for any other, and for one whose header has these columns."""
+    if path.suffix.lower() not in (".txt", ".text", ".md", ""):
+        return None
+    _check_file(path)
+    text = _text(path, encoding)
+    is_table = any(_has_columns(cells, columns) for rows in _top_rows(text).values() for cells in rows)
+    return None if is_table else text
+
+
+def _check_file(path: Path) -> None:
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Check dataset.train and dataset.test.")
+    _check_size(path, path.stat().st_size)
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -148,13 +162,22 @@ def _under_header(path: Path, lines: Iterator[Line], columns: Sequence[str], spl
             yield Record(where, values)
 
 
-def _delimited(path: Path, text: str, columns: Sequence[str]) -> Iterator[Record]:
-    """The delimiter is the one that yields the wanted columns."""
-    top = [line[:10_000] for line in islice(io.StringIO(text), HEADER_WITHIN)]
-    heads = {
+def _top_lines(text: str) -> list[str]:
+    return [line[:10_000] for line in islice(io.StringIO(text), HEADER_WITHIN)]
+
+
+def _top_rows(text: str) -> dict[str, list[list[str]]]:
+    """By delimiter, the cells of the lines that could be the header."""
+    top = _top_lines(text)
+    return {
         mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in top]
         for mark in DELIMITERS
     }
+
+
+def _delimited(path: Path, text: str, columns: Sequence[str]) -> Iterator[Record]:
+    """The delimiter is the one that yields the wanted columns."""
+    top, heads = _top_lines(text), _top_rows(text)
     found = [
         (at, mark) for mark in heads for at, cells in enumerate(heads[mark]) if _has_columns(cells, columns)
     ]

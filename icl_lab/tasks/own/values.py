@@ -32,11 +32,14 @@ def as_text(value: Any, where: str, column: str) -> str:
         raise refusal(f"has {len(text):,} characters; the limit is {MAX_CHARACTERS:,}", "Shorten it")
     if _SURROGATE.search(text):
         raise refusal("holds half of a character, as when an emoji is cut", "Remove it")
-    text = unicodedata.normalize("NFC", _BREAKS.sub("\n", text).replace("\xa0", " "))
-    text = text.strip().strip("\ufeff\u200b").strip()
-    if not text:
+    if not (text := tidy(text)):
         raise refusal("is empty", "Fill it in or delete the row")
     return text
+
+
+def tidy(text: str) -> str:
+    text = unicodedata.normalize("NFC", _BREAKS.sub("\n", text).replace("\xa0", " "))
+    return text.strip().strip("\ufeff\u200b").strip()
 
 
 def as_label(text: str) -> str:

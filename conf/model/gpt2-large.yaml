@@ -1,0 +1,1 @@
+id: openai-community/gpt2-large
