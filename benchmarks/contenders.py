@@ -1,5 +1,6 @@
 """The ways to answer a list of requests that the benchmarks compare."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from transformers import AutoTokenizer, PreTrainedModel
 from icl_lab.engine.batching import plan_batches
 from icl_lab.engine.loading import default_budget
 from icl_lab.engine.requests import Request
-from icl_lab.engine.scoring import score
+from icl_lab.engine.scoring import score, score_tokens
 
 NEW_TOKENS = 10  # as in the cipher paper's script
 
@@ -21,6 +22,25 @@ def engine(model: PreTrainedModel, requests: Sequence[Request]) -> np.ndarray:
     for batch, scores in score(model, requests, plan_batches(requests, default_budget(model.device.type))):
         found.update(zip(batch.items, scores, strict=True))
     return np.concatenate([found[item] for item in range(len(requests))])
+
+
+def every_token(model: PreTrainedModel, requests: Sequence[Request]) -> np.ndarray:
+    return np.concatenate(list(score_tokens(model, requests)))
+
+
+@torch.inference_mode()
+def cached_loop(model: Any, requests: Sequence[Request]) -> np.ndarray:
+    """As `every_token`, in plain transformers: each context is read once, into a key-value cache."""
+    found = []
+    for request in requests:
+        *context, first = request.prompt.tolist()
+        cache = model.base_model(input_ids=torch.tensor([context]), use_cache=True).cache
+        for choice in request.choices:
+            ids = torch.tensor([[first, *choice[:-1]]])
+            logits = model(input_ids=ids, cache=copy.deepcopy(cache), use_cache=True).logits[0]
+            steps, tokens = np.array(request.reads(choice)).T
+            found.append(logits.log_softmax(dim=-1)[steps, tokens].numpy())
+    return np.concatenate(found)
 
 
 def engine_tokens(requests: Sequence[Request], device_type: str) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.contenders import engine_tokens
 from benchmarks.worker import Trial, floor_per_token, new_process, trial
-from benchmarks.workloads import MODEL, build_requests
+from benchmarks.workloads import MODEL, build_requests, build_trials
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 
@@ -30,6 +30,7 @@ ROUNDS = 3
 SIZES = {"A": Size(12, 12, 4), "B": Size(128, 48, 4), "C": Size(6, 6, 1)}
 SCALING_ITEMS = {"A": 4, "B": 40}
 I2CL_ITEMS, I2CL_ROUNDS = 64, 5
+TRIALS = 3
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Bench:
     theirs: Executor
 
     def time(self, contender: str, requests: Sequence[Request], batch_size: int = 1) -> Trial:
-        process = self.ours if contender in ("engine", "i2cl") else self.theirs
+        process = self.ours if contender in ("engine", "i2cl", "every token") else self.theirs
         return process.submit(trial, self.model, contender, requests, batch_size).result()
 
     def floor(self) -> tuple[float, float]:
@@ -104,6 +105,23 @@ def implicit(bench: Bench, requests: Sequence[Request]) -> dict[str, str]:
     }
 
 
+def deciphering(bench: Bench, requests: Sequence[Request]) -> dict[str, str]:
+    """The same trials in the engine and in plain transformers with a key-value cache, in turn."""
+    contenders = ("every token", "cached loop")
+    for contender in contenders:
+        bench.time(contender, requests[:1])
+    rounds = [[bench.time(contender, requests) for contender in contenders] for _ in range(ROUNDS)]
+    difference = max(check_agreement(*(np.asarray(run.scores) for run in pair)) for pair in rounds)
+    times = np.array([[run.seconds for run in pair] for pair in rounds]) / (len(requests) / 2)
+    (ours, theirs), ratios = times.mean(axis=0), times[:, 1] / times[:, 0]
+    return {
+        "engine, s a trial": f"{ours:.2f}",
+        "transformers with a cache, s a trial": f"{theirs:.2f}",
+        "speed (range over rounds)": f"{theirs / ours:.2f}x ({ratios.min():.2f}-{ratios.max():.2f})",
+        "largest score difference": f"{difference:.0e}",
+    }
+
+
 def scaling(model: str, requests: Sequence[Request]) -> dict[str, str]:
     """The engine on all the requests against a tenth of them, before and after, in a fresh process."""
     tenth = requests[: len(requests) // 10]
@@ -124,7 +142,9 @@ def scaling(model: str, requests: Sequence[Request]) -> dict[str, str]:
 def check_agreement(ours: np.ndarray, theirs: np.ndarray) -> float:
     difference = float(np.abs(ours - theirs).max())
     if not difference <= TOLERANCE:  # also true of NaN
-        raise UserError(f"The engine and lm-eval differ by {difference:.2g}; at most {TOLERANCE} is allowed.")
+        raise UserError(
+            f"The engine and its peer differ by {difference:.2g}; at most {TOLERANCE} is allowed."
+        )
     return difference
 
 
@@ -147,6 +167,12 @@ def table(columns: dict[str, dict[str, str]]) -> str:
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+
+
+def run_deciphering(model: str, data_dir: str | None) -> None:
+    requests = build_trials(TRIALS, model, data_dir)
+    with new_process() as ours, new_process() as theirs:
+        print(table({"decipher": deciphering(Bench(model, ours, theirs), requests)}), end="\n\n", flush=True)
 
 
 def run(model: str, data_dir: str | None) -> None:
@@ -174,9 +200,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", help="read the data from this folder in place of the hub")
     parser.add_argument("--model", default=MODEL, help="hub id or folder")
+    parts = {"decipher": run_deciphering, "classify": run}
+    parser.add_argument("--only", choices=parts, help="time one study")
     args = parser.parse_args()
     try:
-        run(args.model, args.data_dir)
+        for name, part in parts.items():
+            if args.only in (None, name):
+                part(args.model, args.data_dir)
     except UserError as error:
         sys.exit(str(error))
 

@@ -40,7 +40,12 @@ def trial(source: str, contender: str, requests: Sequence[Request], batch_size: 
         return _measure(partial(_harness(source), requests, batch_size))
     if contender == "i2cl":
         return _measure(partial(contenders.engine, _steered(source), requests))
-    work = {"engine": contenders.engine, "generate": contenders.generate_loop}[contender]
+    work = {
+        "engine": contenders.engine,
+        "generate": contenders.generate_loop,
+        "every token": contenders.every_token,
+        "cached loop": contenders.cached_loop,
+    }[contender]
     return _measure(partial(work, model, requests))
 
 

@@ -8,8 +8,11 @@ from pathlib import Path
 
 from benchmarks.token_file import write_requests
 from icl_lab.cli.compose import compose_cell
+from icl_lab.config import Cell
 from icl_lab.engine.requests import Request
 from icl_lab.studies.classify.prompts import build_prompts
+from icl_lab.studies.decipher.measure import Measure
+from icl_lab.studies.resources import Resources
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 WORKLOADS = {
@@ -21,10 +24,20 @@ WORKLOADS = {
 
 
 def build_requests(workload: str, items: int, model: str, data_dir: str | None) -> list[Request]:
-    overrides = [*WORKLOADS[workload], "cipher=none", f"limit={items}", f"model.id='{model}'"]
-    if data_dir is not None:
-        overrides.append(f"data_dir='{data_dir}'")
-    return [prompt.request for prompt in build_prompts(compose_cell(overrides))]
+    cell = _cell([*WORKLOADS[workload], "cipher=none"], items, model, data_dir)
+    return [prompt.request for prompt in build_prompts(cell)]
+
+
+def build_trials(trials: int, model: str, data_dir: str | None) -> list[Request]:
+    """Two requests for each trial of study=decipher."""
+    cell = _cell(["study=decipher", "dataset=sst2"], trials, model, data_dir)
+    work = cell.study.build().prepare(cell, Resources())
+    return [request for trial in work.trials for request in Measure(trial).requests()]
+
+
+def _cell(overrides: list[str], items: int, model: str, data_dir: str | None) -> Cell:
+    data = [] if data_dir is None else [f"data_dir='{data_dir}'"]
+    return compose_cell([*overrides, f"limit={items}", f"model.id='{model}'", *data])
 
 
 def main() -> None:

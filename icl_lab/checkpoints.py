@@ -112,7 +112,8 @@ def find_checkpoint(source: str, revision: str | None) -> Checkpoint:
         return known
     pin = read_json(_pin_file(source, revision))
     folder = _download(source, _commit(pin) if pin else revision, SMALL_FILES)
-    pin = {"commit": folder.name, "files": [path.name for path in _files(folder, SMALL_FILES)]}
+    names = [path.name for path in _files(folder, SMALL_FILES)]
+    pin = {"commit": folder.name, "files": names, "folder": str(folder)}  # older releases read the folder
     for alias in (revision, folder.name):
         write_json(_pin_file(source, alias), pin)
     return Checkpoint(source, folder, revision=folder.name, on_hub=True)

@@ -3,12 +3,12 @@
 import os
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from icl_lab.declarations import Declared, Neutral
@@ -92,6 +92,10 @@ class Component:
                 f"{self.group}._target_={self.target} cannot be imported ({first_line(error)}). "
                 "Check the name, and that its module is on PYTHONPATH."
             ) from error
+        if not (isinstance(kind, type) and (is_dataclass(kind) or issubclass(kind, BaseModel))):
+            raise UserError(
+                f"{self.group}._target_={self.target} must name a dataclass. See docs/extending.md."
+            )
         return parse(kind, self.params, f"{self.group}.")
 
 
@@ -103,7 +107,7 @@ class ModelConfig:
     gpus: Neutral[Count]
     max_length: Annotated[Positive | None, Declared(when=lambda cell: cell.overflow == "drop", was=None)]
     tokenizer: InModel[str | None] = None  # of a control; a model with weights brings its own
-    kernels: Annotated[bool, Declared(was=False)] = False
+    kernels: Annotated[bool, Declared(when=lambda cell: cell.model.has_weights, was=False)] = False
 
     @property
     def has_weights(self) -> bool:
@@ -247,3 +251,8 @@ class Cell:
     launcher: Neutral[dict[str, Any]] = field(default_factory=dict)  # hydra.launcher, for cluster=slurm
     environment: Neutral[dict[str, str]] = field(default_factory=dict)  # hydra.job.env_set
     hydra: Neutral[Any] = None  # for cli/ alone: see hydra_keys.Wishes
+
+    @property
+    def loads_weights(self) -> bool:
+        """Whether a pre-trained model has to be on disk."""
+        return self.model.has_weights and self.study.build().pretrained

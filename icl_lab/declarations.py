@@ -3,6 +3,7 @@
 A field with no declaration changes the numbers, so forgetting one can never reuse a stale run.
 """
 
+import json
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
@@ -74,7 +75,10 @@ def _flat(value: Any) -> Any:
     if isinstance(value, Path):
         return file_fingerprint(value) if value.is_file() else str(value)
     if is_dataclass(value) and not isinstance(value, type):
-        return asdict(value)
+        value = asdict(value)
+    if isinstance(value, dict | set | frozenset):
+        pairs = value.items() if isinstance(value, dict) else ((member, True) for member in value)
+        return json.dumps({str(key): _flat(each) for key, each in pairs}, sort_keys=True)
     return ",".join(map(str, value)) if isinstance(value, tuple | list) else value
 
 

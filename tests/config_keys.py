@@ -1,6 +1,6 @@
 """Every key of a composed config, for the tests that try each in turn."""
 
-from tests.support import composed
+from tests.support import SHORT_TRIALS, composed
 
 TINY = ["study.steps=3", "study.layers=1", "study.width=8", "study.heads=2", "study.batch_size=2", "limit=2"]
 # Between them, these have every key of every group file.
@@ -8,6 +8,7 @@ CONFIGS = {
     "classify": ["limit=3"],
     "overlap": ["model=overlap", "limit=3"],
     "file": ["dataset=file", "dataset.train=icl_lab/tasks/demo/train.jsonl", "model=overlap", "limit=3"],
+    "decipher": [*SHORT_TRIALS, "study.ablate=random", "limit=1"],
     "lens": ["study=lens", "shots=2", "limit=1"],
     "martingale": ["study=martingale", "limit=2"],
     "regression": ["study=regression", *TINY, "study.shifts=[]", "study.curriculum=0", "study.points=3"],
@@ -21,7 +22,15 @@ CONFIGS = {
     "wordfreq": ["frequencies=wordfreq"],
     "corpus": ["frequencies=corpus", "frequencies.source.path=icl_lab/tasks/demo", "limit=2"],
 }
-WHOLE = ("classify", "overlap", "lens", "martingale", "regression", "ginc")  # the others add a group's keys
+WHOLE = (
+    "classify",
+    "overlap",
+    "decipher",
+    "lens",
+    "martingale",
+    "regression",
+    "ginc",
+)  # the others add a group's keys
 
 
 def leaves(tree, prefix=""):

@@ -20,6 +20,7 @@ from icl_lab.studies.resources import Resources
 
 ROOT = Path(__file__).parents[1]
 PRETEND_GPUS = ROOT / "tests/gpu/site"  # on PYTHONPATH, it gives a process those of CUDA_VISIBLE_DEVICES
+SHORT_TRIALS = ("study=decipher", "study.context_tokens=200", "study.query_tokens=80")
 
 
 @cache
@@ -80,7 +81,7 @@ class Lab:
         ]
         if not any(word.startswith("frequencies=") for word in more):
             basics += ["frequencies=file", f"frequencies.path='{self.corpus}'"]
-        if "model=overlap" in more:
+        if any(word.startswith(("model=overlap", "model=unigram", "model=bigram")) for word in more):
             basics[1] = f"model.tokenizer='{self.model}'"
         words = [*basics, f"output_dir='{self.out}'", *more]
         return list({word.partition("=")[0]: word for word in words}.values())
@@ -133,5 +134,6 @@ def assert_same_rows(results, expected, tolerance=1e-3):
     assert expected and results.keys() == expected.keys()
     for name, rows in results.items():
         for row, other in zip(rows, expected[name], strict=True):
-            rounded = [key for key in ("logprobs", "predictions", "invalid") if key in other]
+            computed = ("logprob", "predictions", "invalid", "gain", "strict_gain")
+            rounded = [key for key in other if key.startswith(computed) and other[key] is not None]
             assert row == other | {key: pytest.approx(other[key], abs=tolerance) for key in rounded}

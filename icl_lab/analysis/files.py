@@ -28,7 +28,7 @@ def writing_to(folder: Path) -> Iterator[None]:
 
 def remove_stale(folder: Path) -> None:
     """Remove every file that a study could have written here. The user's own files stay."""
-    stems = ["missing", *(stem for study in STUDIES for stem in built_in(study).STEMS)]
+    stems = ["missing", r"[\w-]+_means", *(stem for study in STUDIES for stem in built_in(study).STEMS)]
     ours = re.compile(rf"({'|'.join(stems)})(\.(csv|parquet|md|tex)|-\d+\.(pdf|png))")
     for path in folder.glob("*"):
         if ours.fullmatch(path.name):

@@ -105,10 +105,17 @@ def built_in(name: str) -> Tables:
 
 
 def tables_of(runs: list[StoredRun], missing: list[Missing]) -> Tables:
-    """A study's own tables, else those that its runs name, else a table of means."""
-    study, module = str(runs[0].settings["study"]), runs[-1].provenance.get("tables")
+    """A study's own tables, else those that its newest run names, else a table of means."""
+    newest = max(runs, key=lambda run: str(run.facts("timings").get("finished")))
+    if (study := str(newest.settings["study"])) in STUDIES:
+        return built_in(study)
+    name = newest.provenance.get("tables") or MEANS
     try:
-        return built_in(study) if study in STUDIES else cast(Tables, import_module(module or MEANS))
+        module = import_module(name)
+        if all(hasattr(module, function) for function in ("analyse", "sections")):
+            return cast(Tables, module)
+        why = f"{name} needs the functions analyse and sections."
     except ImportError as error:
-        missing.append(Missing(f"study={study}", f"its tables need {module} on PYTHONPATH ({error})."))
-        return cast(Tables, import_module(MEANS))
+        why = f"its tables need {name} on PYTHONPATH ({error})."
+    missing.append(Missing(f"study={study}", why))
+    return cast(Tables, import_module(MEANS))

@@ -23,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
-from icl_lab.cli.hydra_keys import wishes
+from icl_lab.cli.hydra_keys import require_same_callbacks, wishes
 from icl_lab.config import CONF, Cell, CipherConfig, FileDataset, parse
 from icl_lab.errors import UserError, first_line, suggest
 from icl_lab.tasks.loading import load_task
@@ -49,7 +49,7 @@ def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> li
         combinations = list(_combinations(loader, overrides))
         common = set.intersection(*map(set, combinations or [[]]))
         for number, combination in enumerate(combinations):
-            config = loader.load_configuration("config", combination, RunMode.RUN)
+            config = _load(loader, combination)
             config.hydra.job.num = config.hydra.job.id = number
             OmegaConf.copy_cache(resolved_once, config)  # one ${now:...} for the whole sweep
             HydraConfig.instance().set_config(config)  # for ${hydra:...}
@@ -58,6 +58,7 @@ def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> li
             OmegaConf.copy_cache(config, resolved_once)
         if not cells:
             raise UserError("This sweep has no cells. Give every swept key at least one value.")
+        require_same_callbacks(cells)
         return cells
 
 
@@ -75,22 +76,45 @@ def _combinations(loader: ConfigLoader, words: Sequence[str]) -> Iterator[list[s
         for override in overrides:
             if override.is_sweep_override() and not override.is_discrete_sweep():
                 raise UserError(f"{override.input_line} is not a list of values. Write them as key=a,b,c.")
-        return BasicSweeper.split_arguments(overrides, None)[0]
+        # The sweeper writes every value anew, and so escapes an interpolation that holds quotes.
+        single = [override for override in overrides if not override.is_sweep_override()]
+        typed = {BasicSweeper.split_arguments([o], None)[0][0][0]: str(o.input_line) for o in single}
+        rows = BasicSweeper.split_arguments(overrides, None)[0]
+        return [[typed.get(word, word) for word in row] for row in rows]
 
     given = parser.parse_overrides(list(words))
     others = [override for override in given if override.key_or_group != "experiment"]
+    single = [override for override in others if not override.is_sweep_override()]
     # What could bring a grid. Not the rest: a key may exist only under a value that is swept.
     bringers = ("hydra/", "hydra.sweeper", "hydra.searchpath", *(f"{group}=" for group in groups))
-    chosen = [o for o in others if f"{o.key_or_group}=".startswith(bringers) and not o.is_sweep_override()]
+    chosen = [o for o in single if f"{o.key_or_group}=".startswith(bringers)]
+    chosen = [o for o in chosen if not (o.key_or_group in groups and isinstance(o.value(), dict))]
     for override in chosen:
         if override.key_or_group in groups and not (
             override.is_delete() or isinstance(override.value(), str)
         ):
             raise UserError(f"{override.input_line} names no {override.key_or_group}. `--help` lists them.")
     for head in expand([override for override in given if override not in others]):
-        config = loader.load_configuration("config", head + expand(chosen)[0], RunMode.RUN)
+        config = _load(loader, head + expand(chosen)[0])
+        if "${" in str(config.hydra.sweeper.get("params")):  # the grid reads keys that the user may have set
+            known = set(_keys(OmegaConf.to_container(config)))
+            usable = [
+                o for o in single if o in chosen or o.is_add() or o.is_force_add() or o.key_or_group in known
+            ]
+            config = _load(loader, head + expand(usable)[0])
         grid = [f"{key}={values}" for key, values in (config.hydra.sweeper.get("params") or {}).items()]
         yield from expand(parser.parse_overrides([*grid, *head]) + others)
+
+
+def _load(loader: ConfigLoader, overrides: list[str]) -> DictConfig:
+    try:
+        return loader.load_configuration("config", overrides, RunMode.RUN)
+    except OmegaConfBaseException:
+        raise
+    except KeyError as error:  # the only one that Hydra leaves bare
+        raise UserError(
+            f"hydra.job.env_copy names the variable {error}, which is not set. Export it."
+        ) from error
 
 
 def compose_cell(overrides: Sequence[str]) -> Cell:

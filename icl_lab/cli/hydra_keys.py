@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
@@ -40,8 +40,21 @@ def wishes(config: DictConfig, defaults: dict[str, Any]) -> Wishes | None:
     for key, fix in REFUSED.items():
         if changed(key, HARMLESS) and (key != "sweep.dir" or config.cluster.get("name") == "local"):
             raise UserError(f"hydra.{key} is not supported here. {fix}")
+    if not isinstance(config.hydra.verbose, bool | str | ListConfig):
+        raise UserError("hydra.verbose should be true, false, or the names of loggers.")
+    for name in (name for name in map(str, config.hydra.job.env_set) if not name or "=" in name):
+        raise UserError(f"hydra.job.env_set has the name '{name}', which no variable can have.")
+    OmegaConf.resolve(config.hydra.callbacks)
     wanted = any(map(changed, ("callbacks", "job.env_set", "output_subdir", *LOGGING)))
     return Wishes(config, any(map(changed, LOGGING))) if wanted else None
+
+
+def require_same_callbacks(cells: Sequence[Cell]) -> None:
+    if len({str(cell.hydra.config.hydra.callbacks if cell.hydra else {}) for cell in cells}) > 1:
+        raise UserError(
+            "hydra.callbacks are made once for a whole sweep, so they cannot differ between its cells. "
+            "Launch those apart, or read the cell's values from `config` in on_job_start."
+        )
 
 
 def common_environment(cells: Sequence[Cell]) -> dict[str, str]:

@@ -64,6 +64,8 @@ def check_resources(cell: Cell, n_ranks: int = 1) -> None:
         sbatch.options(cell)  # refuses what sbatch must not get
         n_ranks = cell.launcher["tasks_per_node"]
     study: Study = cell.study.build()
+    if not hasattr(study, "prepare"):
+        raise UserError("study._target_ must name a subclass of icl_lab.studies.study.Study.")
     if n_ranks > 1 and not study.splits_over_ranks:
         raise UserError(f"study={study.name} trains in one process. Use one rank (cluster.tasks=1).")
     if n_ranks > 1 and gpus_for(cell) > 1 and device_for(cell) == "cuda":

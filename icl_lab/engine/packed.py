@@ -1,7 +1,7 @@
 """The fast path: a whole batch in one forward pass, with no padding and no token computed twice."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -50,11 +50,15 @@ def can_pack(model: PreTrainedModel) -> bool:
 class PackedScorer:
     """Scores batches, and keeps the keys and values of the latest prefix for the next one."""
 
-    def __init__(self, model: PreTrainedModel, tuning: Tuning, visible: np.ndarray | None = None) -> None:
+    def __init__(
+        self, model: PreTrainedModel, tuning: Tuning, visible: np.ndarray | None = None, dense: bool = False
+    ) -> None:
+        """`dense`: whether so many positions are read that a copy of the output embedding pays."""
         self.model = model
         self.visible = visible
         self.tuning = tuning
         self.fast_linear_layers = fast_linear_layers(blocks(model))
+        self.fast_head = fast_linear_layers(model.get_output_embeddings()) if dense else nullcontext()
         self.prefix_tokens = np.empty(0, dtype=np.int32)
         self.prefix: KeysAndValues = {}
 
@@ -67,7 +71,8 @@ class PackedScorer:
         if self.visible is not None:
             tree = hide(tree, self.visible)
         hidden = self._hidden_states(TreePass(tree, self.tuning, self.prefix), rows)
-        return _logprobs(self.model, hidden, row_of_read, reads.targets)
+        with self.fast_head:
+            return _logprobs(self.model, hidden, row_of_read, reads.targets)
 
     def _keep(self, tokens: np.ndarray) -> None:
         """A prefix always gets a pass of its own, so its numbers don't depend on which batch came first."""

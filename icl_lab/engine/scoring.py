@@ -49,18 +49,19 @@ def score_tokens(
     Each request is computed on its own, inside `during` of its number, so long ones are best.
     """
     passes = ((Batch((at,), 0), [request], during(at)) for at, request in enumerate(requests))
-    return (logprobs for _, logprobs in _compute(model, passes))
+    return (logprobs for _, logprobs in _compute(model, passes, dense=True))
 
 
 def _compute(
     model: PreTrainedModel,
     passes: Iterable[tuple[Batch, list[Request], AbstractContextManager]],
     visible: np.ndarray | None = None,
+    dense: bool = False,
 ) -> Iterator[tuple[Batch, np.ndarray]]:
     if model.device.type == "cpu":
         reuse_freed_memory()
     tuning = tuning_for(model.device.type)
-    packed = PackedScorer(model, tuning, visible) if can_pack(model) else None
+    packed = PackedScorer(model, tuning, visible, dense) if can_pack(model) else None
     started: deque[tuple[Batch, Callable[[], np.ndarray]]] = deque()
 
     def finish() -> tuple[Batch, np.ndarray]:

@@ -14,7 +14,7 @@ from icl_lab.engine.batching import Batch
 from icl_lab.engine.requests import Request
 from icl_lab.engine.residual import unknown_layers
 from icl_lab.engine.scoring import score_tokens
-from icl_lab.errors import UserError
+from icl_lab.errors import UserError, suggest
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.counters import COUNTERS
@@ -52,9 +52,21 @@ class Backend:
     def require(self, needs: Mapping[str, Sequence[str]]) -> None:
         """`needs` maps a choice of the user's to the abilities that it takes."""
         for choice, abilities in needs.items():
+            for unknown in (ability for ability in abilities if ability not in ABILITIES):
+                raise UserError(
+                    f"{choice} needs '{unknown}', which is no ability. {suggest(unknown, ABILITIES)}"
+                )
             for ability in (ability for ability in abilities if ability in self.lacks()):
                 cause = self.lacks()[ability]
                 raise UserError(f"{self.cell.model.id} cannot {ability}, which {choice} needs. {cause}")
+
+    def require_weights(self) -> None:
+        """A control's checkpoint only lends its tokenizer, and must never run in the control's name."""
+        if not self.cell.model.has_weights:
+            study = self.cell.study.build().name
+            raise UserError(
+                f"{self.cell.model.id} has no weights for study={study} to run. Use another model."
+            )
 
     def parameters(self) -> int | None:
         return None
@@ -166,8 +178,11 @@ class Counting(Control):
 
 
 def backend_of(cell: Cell) -> type[Backend]:
-    if not cell.study.build().pretrained:
-        return Backend
+    return backend_of_model(cell) if cell.study.build().pretrained else Backend
+
+
+def backend_of_model(cell: Cell) -> type[Backend]:
+    """That of what `model=` names, whether or not the study reads it."""
     if cell.model.has_weights:
         return LocalWeights
     return Counting if cell.model.id in COUNTERS else Overlap

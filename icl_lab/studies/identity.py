@@ -11,6 +11,7 @@ from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.prompts.ciphers import BUILT_IN, Cipher
 from icl_lab.prompts.lexicon import FIRST_NOUNS
+from icl_lab.studies.backends import backend_of_model
 from icl_lab.studies.resources import Resources
 
 PREFIXES = {"study": "study.", "arm": "cipher.arm.", "labels": "labels.", "method": "method."}
@@ -43,7 +44,7 @@ SETTLED: dict[str, Callable[[Cell, Resources], Any]] = {
 
 def derive(cell: Cell, resources: Resources, ignored: Sequence[str], own: Settings) -> Settings:
     """`ignored` are the config keys and groups that are not read, and `own` what a study settles itself."""
-    settings = resources.backend(cell).settings() | own
+    settings = ({} if "model" in ignored else backend_of_model(cell)(cell, resources).settings()) | own
     for name, how, value in _fields(cell, ignored):
         if isinstance(value, Component):
             settings = _of_component(value, cell, resources, own) | settings

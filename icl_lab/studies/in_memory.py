@@ -47,6 +47,7 @@ class InMemory(Resources):
         return self._checkpoint
 
     def model(self, cell: Cell, device: str) -> Any:
+        self.backend(cell).require_weights()
         return self._loaded
 
 

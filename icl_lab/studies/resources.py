@@ -14,7 +14,7 @@ from icl_lab.prompts.keys import Groups
 from icl_lab.prompts.lexicon import allowed_words
 from icl_lab.prompts.pool import Pool
 from icl_lab.prompts.units import SpellingUnit, TokenUnit, Unit
-from icl_lab.studies.backends import Backend, backend_of
+from icl_lab.studies.backends import Backend, backend_of, backend_of_model
 from icl_lab.tasks.examples import Task
 from icl_lab.tasks.loading import load_task
 from icl_lab.tasks.texts import Texts, load_texts
@@ -32,7 +32,7 @@ class Resources:
 
     def checkpoint(self, cell: Cell) -> Checkpoint:
         """For the overlap learner, the checkpoint that lends its tokenizer."""
-        source = self.backend(cell).source() or cell.model.id
+        source = backend_of_model(cell)(cell, self).source() or cell.model.id
         revision = cell.model.revision
         found = self._once(["checkpoint", source, revision], lambda: find_checkpoint(source, revision))
         return self._once(["checkpoint", source, found.revision], lambda: found)
@@ -84,6 +84,7 @@ class Resources:
 
     def model(self, cell: Cell, device: str) -> Any:
         """Only the latest model is kept, and it is freed before the next one loads."""
+        self.backend(cell).require_weights()
         checkpoint = self.checkpoint(cell)
         spread = cell.model.gpus if device != "cpu" and cell.model.gpus > 1 else 0
         wanted = (str(checkpoint.folder), None, cell.model.dtype, device, spread, cell.model.kernels)

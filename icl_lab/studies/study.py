@@ -52,6 +52,8 @@ class Study:
         resources.backend(cell).require(self.needs(cell))
         ignored = self.ignores + (() if self.pretrained else ("model",))
         own = {"revision": self.revision, **self.settle(cell, resources)}
+        if "dataset" in ignored and "limit" not in (*ignored, *own):  # no test split to cap it
+            own["limit"] = generated_items(cell)
         return {"model": "none", "dataset": "none", "seed": 0, **derive(cell, resources, ignored, own)}
 
     def prepare(self, cell: Cell, resources: Resources) -> Work:
@@ -68,7 +70,9 @@ class ItemWork:
     def __init__(self, study: Any, cell: Cell, resources: Resources) -> None:
         self.study, self.cell, self.resources = study, cell, resources
         self.settings = study.settings(cell, resources)
-        self.item_ids = list(range(self.settings["limit"]))
+        if study.pretrained and type(self).run is ItemWork.run and type(self).load is ItemWork.load:
+            resources.backend(cell).require_weights()
+        self.item_ids = list(range(self.settings.get("limit", 1)))  # one, if the study ignores `limit`
         self.digest = fingerprint(self.settings)
         self.notes: dict[str, Any] = {"parameters": resources.backend(cell).parameters(), "warnings": []}
 

@@ -11,8 +11,9 @@ from transformers import PreTrainedTokenizerFast
 from benchmarks import contenders, gpu, run
 from benchmarks.floor import flops_per_token
 from benchmarks.token_file import read_requests, write_requests
+from icl_lab.engine.scoring import score
 from icl_lab.errors import UserError
-from tests.engine.cases import mixed_requests
+from tests.engine.cases import long_requests, mixed_requests
 from tests.tiny_models import tiny_model
 
 REQUESTS = mixed_requests()
@@ -43,6 +44,14 @@ def test_the_engine_agrees_with_real_lm_eval(bench):
     assert len(run.table({"A": column}).splitlines()) == len(column) + 2
 
 
+def test_the_deciphering_benchmark_compares_the_same_scores(bench, monkeypatch):
+    assert float(run.deciphering(bench, long_requests())["largest score difference"]) < 1e-4
+    right = contenders.every_token
+    monkeypatch.setattr(contenders, "every_token", lambda *args: right(*args) + 0.002)
+    with pytest.raises(UserError, match="differ by"):
+        run.deciphering(bench, long_requests())
+
+
 @pytest.mark.parametrize("error", [0.002, np.nan])
 def test_the_cpu_benchmark_fails_on_wrong_scores(bench, error, monkeypatch):
     engine = contenders.engine
@@ -63,7 +72,10 @@ def test_the_gpu_benchmark_runs_at_tiny_size(tmp_path, capsys, monkeypatch):
 
 
 def test_the_gpu_benchmark_fails_on_wrong_scores(monkeypatch):
-    monkeypatch.setattr(gpu, "engine", lambda *args: contenders.engine(*args)[::-1])
+    def reversed_scores(*args):
+        return ((batch, [scores[::-1] for scores in each]) for batch, each in score(*args))
+
+    monkeypatch.setattr("icl_lab.engine.accuracy.score", reversed_scores)
     assert not gpu.is_accurate(
         gpu.accuracy(gpu.random_llama(TINY_LLAMA, "cpu", torch.bfloat16), REQUESTS[:3])
     )

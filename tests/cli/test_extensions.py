@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 from icl_lab.analysis.report import write_report
+from icl_lab.analysis.tables import write_tables
 from icl_lab.api import load_results, load_table
 from icl_lab.errors import UserError
 from icl_lab.studies.classify.study import Classification
@@ -103,6 +104,67 @@ def test_it_can_bring_its_own_tables(lab, project):
     (project / "own_tables.py").unlink(), sys.modules.pop("own_tables"), importlib.invalidate_caches()
     with pytest.warns(UserWarning, match="its tables need own_tables"):
         assert len(load_table(lab.out, "surprise_means")) == 1
+
+
+def edited(project, old, new):
+    source = project / "surprise.py"
+    assert old in source.read_text()
+    source.write_text(source.read_text().replace(old, new))
+    return f"--config-dir={project / 'conf'}", "study=surprise"
+
+
+@pytest.mark.parametrize(
+    ("ability", "message"),
+    [("score choices", "overlap has no weights for study=surprise"), ("expose activations", "no ability")],
+)
+def test_a_control_never_runs_on_the_weights_that_lend_its_tokenizer(lab, project, ability, message):
+    with pytest.raises(UserError, match=message):
+        lab.run(*edited(project, "expose its activations", ability), "model=overlap")
+    with pytest.raises(UserError, match="has no weights"):
+        lab.shared.model(lab.cell("model=overlap"), "cpu")
+
+
+GENERATED = """
+from dataclasses import dataclass
+import pyarrow as pa
+from icl_lab.studies.study import ON_DATA, ItemWork, Study, common_settings
+
+@dataclass(frozen=True)
+class Numbers(Study):
+    name, pretrained, ignores = "numbers", False, (*ON_DATA, "shots")
+    weights: dict[str, int]
+
+    def prepare(self, cell, resources):
+        return Counting(self, cell, resources)
+
+class Listed(Numbers):
+    name = "listed"
+
+    def settings(self, cell, resources):
+        return {"study": "listed", "limit": 2, **common_settings(cell, resources)}
+
+class Counting(ItemWork):
+    schema = pa.schema({"item_id": pa.int64(), "value": pa.int64()})
+
+    def rows(self, model, items):
+        return ({"item_id": item, "value": item * self.study.weights["a"]} for item in items)
+"""
+
+
+def test_a_study_without_data_has_all_its_items_and_may_have_a_dictionary(lab, own):
+    own(GENERATED)
+    assert lab.run("study._target_=mine.Numbers", "+study.weights={a:2}", "limit=200,500") == 0
+    assert load_table(lab.out, "numbers_means")["mean"].tolist() == [199, 499]
+    assert lab.run("study._target_=mine.Listed", "+study.weights={a:2}", "model=overlap") == 0
+    assert set(load_results(lab.out, "listed").model) == {"overlap"}
+
+
+def test_a_tables_module_without_its_functions_spares_the_tables(lab, project):
+    assert lab.run(*edited(project, "    words: int", "    tables = 'json'\n    words: int")) == 0
+    assert "json needs the functions analyse" in write_tables(lab.out)
+    shutil.rmtree(lab.out / "runs")
+    assert lab.run("model=overlap") == 0 and write_tables(lab.out)
+    assert not list(lab.out.glob("tables/surprise*"))
 
 
 def test_a_new_column_is_stored_for_every_item_also_after_a_resume(lab, trouble, monkeypatch):

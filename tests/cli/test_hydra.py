@@ -58,6 +58,11 @@ def test_hydras_own_files_go_into_the_runs_folder(lab):
         ("hydra.sweeper.max_batch_size=2", "cluster.max_jobs"),
         ("+hydra.job.env_set.CUDA_VISIBLE_DEVICES=0,1", "reads CUDA_VISIBLE_DEVICES once"),
         ("+hydra.callbacks.mine._target_=no.Such", "Cannot make one of hydra.callbacks"),
+        ("hydra.job.env_copy=[NOT_SET_ANYWHERE]", "variable 'NOT_SET_ANYWHERE', which is not set"),
+        ("hydra.verbose=3", "hydra.verbose should be"),
+        ("+hydra.callbacks.mine.tag=${nowhere}", "The config is not valid"),
+        ("study._target_=pathlib.Path", "must name a dataclass"),
+        ("study._target_=icl_lab.prompts.ciphers.Cipher", "must name a subclass of .*Study"),
         ("shuffle=interval(0,1)", "not a list of values"),
     ],
 )
@@ -89,3 +94,23 @@ def test_a_key_that_every_swept_method_has():
     ]
     with pytest.raises(UserError, match="not a key of every method"):
         compose_cells(["~site", "method=i2cl,icl", "method.epochs=3"])
+
+
+def test_a_grid_reads_the_command_lines_values(tmp_path):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment/grid.yaml").write_text(
+        "# @package _global_\npreset: {seeds: 2}\n"
+        "hydra: {sweeper: {params: {seed: 'range(${preset.seeds})', method: i2cl}}}"
+    )
+    cells = compose_cells(["~site", "+experiment=grid", "preset.seeds=5", "method.epochs=3"], str(tmp_path))
+    assert [cell.seed for cell in cells] == [0, 1, 2, 3, 4]
+
+
+def test_dictionaries_and_quoted_interpolations_are_values():
+    words = ["~site", "cipher={unit:word}", "output_dir=${oc.env:NOT_SET_ANYWHERE,'a b'}", "seed=0,1"]
+    assert {(cell.cipher.unit, cell.output_dir.name) for cell in compose_cells(words)} == {("word", "a b")}
+
+
+def test_callbacks_that_differ_between_cells_are_refused():
+    with pytest.raises(UserError, match="made once for a whole sweep"):
+        compose_cells(["~site", "seed=0,1", "+hydra.callbacks.mine.tag=s${seed}"])

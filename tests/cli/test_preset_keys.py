@@ -14,7 +14,9 @@ from transformers import AutoConfig
 from icl_lab.checkpoints import find_checkpoint
 from icl_lab.cli import compose
 from icl_lab.cli.planning import plan_jobs
+from icl_lab.config import WITHOUT_WEIGHTS
 from icl_lab.errors import UserError
+from icl_lab.methods.counters import COUNTERS
 from icl_lab.studies import resources
 from icl_lab.tasks import loading
 from icl_lab.tasks.examples import Form
@@ -22,11 +24,10 @@ from tests.conftest import demo_rows
 
 PRESETS = sorted(path.stem for path in (compose.CONF / "experiment").glob("*.yaml"))
 MODELS = {
-    **dict.fromkeys(("HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-360M"), ("llama", 8192)),
+    **dict.fromkeys((f"HuggingFaceTB/SmolLM2-{size}" for size in ("135M", "360M", "1.7B")), ("llama", 8192)),
     **{f"meta-llama/Llama-3.1-{size}": ("llama", 131072) for size in ("8B", "8B-Instruct", "70B")},
-    **dict.fromkeys(
-        ("openai-community/gpt2", "openai-community/gpt2-xl", "distilbert/distilgpt2"), ("gpt2", 1024)
-    ),
+    **{f"openai-community/gpt2{size}": ("gpt2", 1024) for size in ("", "-large", "-xl")},
+    "distilbert/distilgpt2": ("gpt2", 1024),
     "meta-llama/Llama-2-7b-hf": ("llama", 4096),
     "Qwen/Qwen2.5-7B": ("qwen2", 131072),
     "allenai/OLMo-7B-0724-hf": ("olmo", 4096),
@@ -101,4 +102,5 @@ def test_those_checks_can_fail(stand_ins, corpus, mistake, message):
 
 def test_every_model_file_names_one_of_those():
     named = {yaml.safe_load(path.read_text())["id"] for path in (compose.CONF / "model").glob("*.yaml")}
-    assert named == {*MODELS, "overlap"} and all(re.fullmatch(r"[\w.-]+/[\w.-]+", name) for name in MODELS)
+    assert named == {*MODELS, *WITHOUT_WEIGHTS} == {*MODELS, *COUNTERS, "overlap"}
+    assert all(re.fullmatch(r"[\w.-]+/[\w.-]+", name) for name in MODELS)

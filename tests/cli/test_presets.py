@@ -2,7 +2,7 @@ import pytest
 
 from icl_lab.cli.compose import CONF, compose_cells
 from icl_lab.cli.main import run
-from tests.support import run_generated
+from tests.support import SHORT_TRIALS, run_generated
 
 PRESETS = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
 GENERATED = [preset for preset in PRESETS if preset.startswith(("regression", "diversity", "ginc"))]
@@ -10,6 +10,7 @@ GENERATED = [preset for preset in PRESETS if preset.startswith(("regression", "d
 SMALLER = {
     "paper_rates": ["dataset=sst2"],
     "controls": ["dataset=winogrande"],
+    "decipher": [*SHORT_TRIALS, "dataset=amazon", "shuffle=0.5"],
     "methods": ["dataset=sst2"],
     "methods_small": ["dataset=sst2"],
     "method_gaps": ["dataset=sst2", "method=icl,icv"],

@@ -57,3 +57,14 @@ def snapshot(model):
         for module in model.modules()
     ]
     return model.config._attn_implementation, model.generation_config.to_dict(), modules
+
+
+def long_requests(seed=0):
+    rng = np.random.default_rng(seed)
+    queries = rng.integers(128, size=(2, 2, 290))  # more rows than have logits at once
+    queries[:, 1, :5] = queries[:, 0, :5]
+    also = tuple(map(tuple, rng.integers([290, 128], size=(50, 2)).tolist()))
+    return [
+        Request(rng.integers(128, size=60).astype(np.int32), tuple(map(tuple, two.tolist())), also)
+        for two in queries
+    ]

@@ -15,7 +15,7 @@ from icl_lab.engine.loading import load_model
 from icl_lab.engine.spreading import spread_over
 from icl_lab.errors import UserError
 from tests.gpu.pretend import NAME, pretend_gpus
-from tests.support import assert_same_rows, run_generated
+from tests.support import SHORT_TRIALS, assert_same_rows, run_generated
 from tests.tiny_models import ARCHITECTURES, tiny_model
 
 METHODS = sorted(path.stem for path in (CONF / "method").glob("*.yaml"))
@@ -59,6 +59,7 @@ def test_the_pretence_refuses_what_a_gpu_refuses():
         ["scoring=generate", "limit=4"],
         ["sampling=fixed", "shots=8"],
         ["study=lens", "shots=3", "study.originals=2"],
+        [*SHORT_TRIALS, "study.ablate=none,random", "limit=3"],
         ["study=martingale", "limit=3"],
     ],
     ids=lambda overrides: overrides[0],

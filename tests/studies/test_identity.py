@@ -40,6 +40,7 @@ OTHER = {
     },
     **{"study.function": "tree", "study.noise": 0.5, "study.tasks": 4, "study.decay": "none"},
     **{"study.shifts": "[noise]", "study.scales": "[4]", "study.ablation": "unseen_concepts"},
+    **{"study.neighbours": "before", "study.ablate": "induction"},
     **{"study.model": "lstm", "study.examples": "[2]", "study.lengths": "[4]"},
     **{
         f"dataset.{key}": value
@@ -170,7 +171,7 @@ def test_arms_from_different_inputs_are_not_paired(lab, monkeypatch, study):
 def test_all_arms_of_a_seed_have_the_same_inputs_and_their_own_digest(lab, overrides):
     assert lab.run("model=overlap", "cipher=glob(*)", *overrides.split()) == 0
     stored = [json.loads((folder / "provenance.json").read_text()) for folder in lab.folders()]
-    assert len({run["inputs"] for run in stored}) == 1 and len({run["digest"] for run in stored}) == 5
+    assert len({run["inputs"] for run in stored}) == 1 and len({run["digest"] for run in stored}) == 6
 
 
 @pytest.mark.parametrize(
@@ -178,6 +179,7 @@ def test_all_arms_of_a_seed_have_the_same_inputs_and_their_own_digest(lab, overr
     [
         ("scoring=generate", "generate text"),
         ("study=martingale", "generate text"),
+        ("study=decipher", "predict every token of a text"),
         ("study=lens", "expose its activations"),
         ("method=lora", "expose its activations"),
     ],

@@ -1,0 +1,10 @@
+# @package _global_
+# Deciphering on two cores, with and without the model's induction heads.
+defaults:
+  - override /study: decipher
+
+hydra:
+  sweeper:
+    params:
+      dataset: amazon
+      study.ablate: none,induction,random
