@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf, read_write
 
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
@@ -44,7 +44,8 @@ def wishes(config: DictConfig, defaults: dict[str, Any]) -> Wishes | None:
         raise UserError("hydra.verbose should be true, false, or the names of loggers.")
     for name in (name for name in map(str, config.hydra.job.env_set) if not name or "=" in name):
         raise UserError(f"hydra.job.env_set has the name '{name}', which no variable can have.")
-    OmegaConf.resolve(config.hydra.callbacks)
+    with read_write(config.hydra):
+        OmegaConf.resolve(config.hydra.callbacks)
     wanted = any(map(changed, ("callbacks", "job.env_set", "output_subdir", *LOGGING)))
     return Wishes(config, any(map(changed, LOGGING))) if wanted else None
 

@@ -17,21 +17,35 @@ FIRST_WORD, FIRST_FOLLOWER = 3, len(VOCABULARY)
 VOCABULARY += [f" f{number}" for number in range(TOPICS * FOLLOWERS)]
 
 
-def sentences(rng, count, pairs):
+def sentences(rng, count, pairs, evenness=100):
     """[count, pairs, 2]: a word, then any follower of its topic. So a follower is seldom seen twice."""
-    words = rng.integers(TOPICS * WORDS, size=(count, pairs))
+    shares = rng.dirichlet(np.full(len(CIPHERED), evenness), count)
+    words = np.stack([rng.choice(len(CIPHERED), pairs, p=own) for own in shares])
     followers = words // WORDS * FOLLOWERS + rng.integers(FOLLOWERS, size=words.shape)
     return np.stack([words + FIRST_WORD, followers + FIRST_FOLLOWER], axis=-1)
 
 
+def ciphered(rng, count, evenness):
+    """[count, tokens]: three texts in a row, under a fresh key for each row."""
+    texts = sentences(rng, count, 30, evenness)
+    for text in texts:
+        text[:, 0] = rng.permutation(len(CIPHERED))[text[:, 0] - FIRST_WORD] + FIRST_WORD
+    starts = np.tile([2, 2, 1], (count, 3, 1))
+    return torch.tensor(np.concatenate([starts, texts.reshape(count, 3, 20)], axis=-1).reshape(count, -1))
+
+
 def train(model, rng, steps):
-    optimizer = torch.optim.AdamW(model.parameters(), 5e-3, betas=(0.9, 0.95))
-    for _ in range(steps):
-        texts = sentences(rng, 16, 30)
-        for text in texts:  # a fresh key for each
-            text[:, 0] = rng.permutation(len(CIPHERED))[text[:, 0] - FIRST_WORD] + FIRST_WORD
-        starts = np.tile([2, 2, 1], (16, 3, 1))
-        ids = torch.tensor(np.concatenate([starts, texts.reshape(16, 3, 20)], axis=-1).reshape(16, -1))
+    """Until it knows the last followers' topics: guessing costs 4.6 nats, and knowing 3.2."""
+    optimizer, held_out = (
+        torch.optim.AdamW(model.parameters(), 5e-3, betas=(0.9, 0.95)),
+        ciphered(rng, 32, 100),
+    )
+    last_followers = torch.full_like(held_out, -100)
+    last_followers[:, -19::2] = held_out[:, -19::2]
+    for step in range(steps):
+        if step % 100 == 0 and model(held_out, labels=last_followers).loss < 3.6:
+            break
+        ids = ciphered(rng, 16, 0.4)  # uneven words give the first steps something to learn
         model(ids, labels=ids).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -67,7 +81,7 @@ def toy_lab(folder, shared, steps):
 
 
 def test_a_model_trained_under_a_fresh_key_for_each_sequence_gains(tmp_path, shared):
-    lab, words = toy_lab(tmp_path, shared, steps=600)
+    lab, words = toy_lab(tmp_path, shared, steps=3000)
     assert lab.run(*words, "limit=60", "study.neighbours=both,before") == 0
     reading = load_table(lab.out, "decipher").query("kind == 'reading'").set_index("study.neighbours")
     assert reading.ci_low["both"] > 0.5 and reading.strict_ci_low["both"] > 0.5
@@ -84,4 +98,4 @@ def test_random_weights_gain_nothing_and_the_interval_seldom_says_otherwise(tmp_
         wrong = np.mean([low > 0 or high < 0 for _, low, high in intervals])
         print(f"{means.name}: {wrong:.1%} of {len(intervals)} intervals exclude zero")
         assert len(intervals) == runs and 0.01 < wrong <= 0.08
-        assert means.mean() == pytest.approx(0, abs=3 * means.sem())
+        assert means.mean() == pytest.approx(0, abs=3 * float(means.sem()))
