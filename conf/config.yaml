@@ -93,6 +93,7 @@ hydra:
 
       Examples (in a checkout, `python launch.py` is `icl-lab`):
         icl-lab -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6    run a sweep
+        icl-lab study=decipher                                          measure deciphering directly
         icl-lab tables|status|report [output_dir]                       read the results
         icl-lab doctor [key=value ...]                                  will this sweep run here?
         icl-lab dataset=sst2 shots=2 show_item=0                        see a prompt

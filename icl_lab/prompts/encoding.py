@@ -113,14 +113,14 @@ class Encoder:
         offsets = self._backend.encode(anchor + text.string).offsets[len(self._anchor_ids[anchor]) :]
         return [(start - len(anchor), end - len(anchor)) for start, end in offsets]
 
-    def texts(self, tokens: Tokens) -> list[str]:
+    def texts(self, ids: np.ndarray) -> list[str]:
         """The text of each token. A character that is spread over several belongs to the last of them."""
         decoder = DecodeStream(skip_special_tokens=False)
-        return [decoder.step(self._backend, token) or "" for token in tokens.ids.tolist()]
+        return [decoder.step(self._backend, token) or "" for token in ids.tolist()]
 
     def pieces(self, tokens: Tokens) -> list[tuple[str, bool]]:
         """The text of some tokens, cut into runs that are ciphered and runs that are not."""
-        marked = zip(self.texts(tokens), (tokens.roles == CIPHERED).tolist(), strict=True)
+        marked = zip(self.texts(tokens.ids), (tokens.roles == CIPHERED).tolist(), strict=True)
         runs = groupby(marked, key=lambda pair: pair[1])
         return [("".join(text for text, _ in run), ciphered) for ciphered, run in runs]
 

@@ -18,6 +18,7 @@ from icl_lab.tasks.sources import subsample
 # A longer text is cut at a space, so that one chapter cannot fill a whole context.
 _PIECE = re.compile(r"\S.{0,1999}(?=\s|$)|\S{2000}", re.DOTALL)
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
+MAX_LINES = 20  # to a paragraph, on average. Rarer blank lines are strays in a list of texts.
 
 
 @dataclass(frozen=True)
@@ -50,5 +51,6 @@ def _of_file(config: FileDataset) -> Iterator[str]:
         records = read_records(path, [column], config.encoding, config.sheet)
         return (as_text(values[column], where, column) for where, values in records)
     text = tidy(prose)
-    parts = _PARAGRAPH_BREAK.split(text) if _PARAGRAPH_BREAK.search(text) else text.split("\n")
-    return (" ".join(part.split()) for part in parts)  # the line breaks inside a paragraph only wrap it
+    paragraphs, lines = _PARAGRAPH_BREAK.split(text), text.split("\n")
+    wrapped = len(paragraphs) > 1 and len(lines) <= MAX_LINES * len(paragraphs)
+    return (" ".join(part.split()) for part in (paragraphs if wrapped else lines) if part.strip())

@@ -45,6 +45,7 @@ def full(tmp_path_factory):
     return out
 
 
+@pytest.mark.filterwarnings("ignore:.* deprecated - use ")  # pyparsing, of an old matplotlib
 @pytest.mark.filterwarnings("error::UserWarning")  # missing glyphs, collapsed layouts
 def test_the_page_is_whole_self_contained_and_keeps_text_as_text(full):
     page = Page(write_report(full))

@@ -34,6 +34,11 @@ def test_every_way_to_save_them_gives_the_same_texts(tmp_path, name, content):
     assert read(tmp_path / name, content).texts == TEXTS
 
 
+def test_a_stray_blank_line_does_not_make_paragraphs_of_a_list(tmp_path):
+    lines = [f"Text number {number}." for number in range(60)]
+    assert read(tmp_path / "a.txt", "\n".join([*lines[:9], "", *lines[9:]])).texts == tuple(lines)
+
+
 def test_a_long_text_is_cut_at_spaces_and_nothing_is_lost(tmp_path):
     words = [f"word{number}" for number in range(3000)]
     texts = read(tmp_path / "a.txt", " ".join(words)).texts

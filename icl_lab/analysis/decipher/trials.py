@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from math import nan
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ LOSS = "loss"  # under the right key, over all tokens
 ROUNDING = 1e-9  # a smaller gain is what float64 leaves of an exact zero
 
 # By trial, the columns `mean` and `size` (tokens). Trials that have no such token are absent.
-Means = pd.DataFrame
+Means: TypeAlias = pd.DataFrame
 
 
 def read_trials(run: StoredRun) -> dict[str, Means]:

@@ -17,7 +17,6 @@ from icl_lab.declarations import Declared, Settings
 from icl_lab.engine.heads import knocked_out
 from icl_lab.errors import UserError, require
 from icl_lab.methods.method import EXPOSE, PREDICT
-from icl_lab.prompts.encoding import Tokens
 from icl_lab.prompts.trials import PLAIN, SEEN, Neighbours, TrialBuilder
 from icl_lab.runs.work import Chunk, Row
 from icl_lab.seeds import stream
@@ -160,7 +159,7 @@ class Deciphering(ItemWork):
 
     def _rows(self, number: int, measure: Measure, reads: np.ndarray) -> list[Row]:
         versions = measure.trial.plain, *measure.trial.queries
-        texts = (self.encoder.texts(Tokens.template(ids))[1:] for ids in versions)
+        texts = (self.encoder.texts(ids)[1:] for ids in versions)
         columns = measure.columns(reads) | dict(zip(("token", "token_a", "token_b"), texts, strict=True))
         rows = zip(*columns.values(), strict=True)
         return [dict(zip(columns, values, strict=True), item_id=number) for values in rows]
