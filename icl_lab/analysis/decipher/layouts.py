@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from math import isnan
 
 from icl_lab.analysis.collect import group_by
-from icl_lab.analysis.decipher.trials import KINDS, SIGHTINGS
+from icl_lab.analysis.decipher.trials import SIGHTINGS, STRICT
 from icl_lab.analysis.naming import describe
 from icl_lab.analysis.render import Columns, interval, listing, number
 from icl_lab.analysis.study import Row, Table
@@ -45,24 +45,21 @@ def gain_tables(rows: list[Row]) -> list[Table]:
     }
     if len(sets := by_set(rows)) <= MAX_VERDICTS:
         return [listing(f"Deciphering: {name}", list(own.values()), columns, 1) for name, own in sets.items()]
-    headline = [
-        [
-            name,
-            str(own["plain"]["n_trials"]),
-            shown(own["reading"]),
-            shown(own["reading"], prefix="strict_"),
-            shown(own["unseen"]),
+
+    def table(title: str, *names: str) -> Table:
+        def cell(kinds: dict[str, Row], name: str) -> str:
+            return shown(kinds[name.removeprefix(STRICT)], prefix="strict_" * name.startswith(STRICT))
+
+        body = [
+            [name, str(own["plain"]["n_trials"]), *(cell(own, each) for each in names)]
+            for name, own in sets.items()
         ]
-        for name, own in sets.items()
-    ]
-    others = [kind for kind in KINDS if kind not in ("reading", "unseen")]
-    rest = [
-        [name, shown(own["writing"], prefix="strict_"), *(shown(own[kind]) for kind in others)]
-        for name, own in sets.items()
-    ]
+        return Table(title, ["run set", "trials", *names], body)
+
     return [
-        Table("Deciphering", ["run set", "trials", "reading", "strict reading", "unseen"], headline),
-        Table("Deciphering: the other kinds", ["run set", "strict writing", *others], rest),
+        table("Deciphering: reading", "reading", STRICT + "reading"),
+        table("Deciphering: the nulls", "unseen", "plain"),
+        table("Deciphering: writing and copying", "writing", STRICT + "writing", "copyable"),
     ]
 
 
