@@ -59,10 +59,20 @@ def _glyphs() -> frozenset[int]:
     return frozenset(get_font(findfont(STYLE["font.family"])).get_charmap())
 
 
+_UNWRAPPED: dict[str, str] = {}  # a line break does not tell whether it took the place of a space
+
+
 def caption(text: str, width: int) -> str:
     """Users' text for a figure: wrapped, and with a code in place of any character that the font lacks."""
     drawable = "".join(c if ord(c) in _glyphs() else f"(U+{ord(c):04X})" for c in printable(text))
-    return textwrap.fill(drawable, width)
+    wrapped = textwrap.fill(drawable, width)
+    _UNWRAPPED[wrapped] = drawable
+    return wrapped
+
+
+def unwrapped(text: str) -> str:
+    """A caption as it was before its lines were broken."""
+    return _UNWRAPPED.get(text, text)
 
 
 def chunks(things: Sequence[T], most: int) -> list[Sequence[T]]:
