@@ -13,11 +13,14 @@ RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 # The folder reaches commands as a variable, so that no character in its name means anything to the shell.
 export ICL_LAB_OUT := $(value OUT)
 
-.PHONY: run install python torch doctor tables status report test test-slurm test-install test-lowest check bench
+.PHONY: run install python torch doctor tables status report power remove test test-slurm test-install test-lowest check bench
 
 run: install
 	$(BIN)/python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6 "output_dir='$$ICL_LAB_OUT'" $(ARGS)
-	@$(BIN)/python launch.py tables "$$ICL_LAB_OUT"
+ifeq ($(ARGS),)  # keys for the sweep need not suit this study
+	$(BIN)/python launch.py +experiment=first_finding "output_dir='$$ICL_LAB_OUT'"
+endif
+	@$(BIN)/python launch.py tables "output_dir=$$ICL_LAB_OUT"
 
 install: $(VENV)/.installed
 
@@ -43,8 +46,8 @@ $(VENV)/.installed: pyproject.toml constraints.txt | torch
 doctor: install
 	@$(BIN)/python launch.py doctor "output_dir='$$ICL_LAB_OUT'" $(ARGS)
 
-tables status report: install
-	@$(BIN)/python launch.py $@ "$$ICL_LAB_OUT"
+tables status report power remove: install
+	@$(BIN)/python launch.py $@ "output_dir=$$ICL_LAB_OUT" $(ARGS)
 
 test: install
 	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)

@@ -17,9 +17,11 @@ shots_per_class: null  # a number here changes the defaults of shots and samplin
 seed: 0  # decides the key, the demonstrations and every draw
 limit: ${dataset.limit}  # test items: a random subsample, the same for every seed; null for all
 sampling: ${if_set:${shots_per_class},balanced,priority}  # priority | random (per item), fixed | balanced (one set for all items)
+priority_shuffle: null  # priority sampling picks demonstrations for this rate, so that they stay the same as shuffle varies; null follows shuffle
 paired: true  # false draws each cipher's demonstrations separately, as the paper's authors do
 retokenize: false  # true decodes the ciphered ids and tokenizes the text again, as they do
 scoring: logprob  # logprob (the likeliest choice) | generate (greedy text, searched for a choice)
+calibration: none  # contextual divides out the lean to one label that the prompt has with a blank query
 chat: false  # true wraps the prompt in the model's chat template
 overflow: error  # a prompt past the context: error | drop (leave out whole demonstrations)
 
@@ -76,7 +78,7 @@ data_dir: null  # read <data_dir>/<dataset>/<split>.parquet in place of the hub
 output_dir: outputs  # where runs, tables and the report go
 
 force: false  # true runs finished cells again
-dry_run: false  # true lists the cells and the tokens to score, and runs nothing
+dry_run: false  # true lists the cells, the tokens to score and the hours they may take, and runs nothing
 prefetch: false  # true downloads models and data and counts frequencies, and runs nothing
 show_item: null  # a test item's number: print its plain and ciphered prompts, and run nothing
 
@@ -94,7 +96,9 @@ hydra:
       Examples (in a checkout, `python launch.py` is `icl-lab`):
         icl-lab -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6    run a sweep
         icl-lab study=decipher                                          measure deciphering directly
-        icl-lab tables|status|report [output_dir]                       read the results
+        icl-lab tables|status|report [output_dir] [key=value ...]       read the results, or some of them
+        icl-lab power [output_dir] gap=3                                how many items and seeds?
+        icl-lab remove [output_dir] key=value ...                       list runs, to set them aside
         icl-lab doctor [key=value ...]                                  will this sweep run here?
         icl-lab dataset=sst2 shots=2 show_item=0                        see a prompt
         icl-lab +experiment=paper_models cluster=slurm dry_run=true     check a preset

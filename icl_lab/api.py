@@ -10,13 +10,17 @@ from warnings import warn
 
 import pandas as pd
 
-from icl_lab.analysis.collect import analyse_folder, find_runs
+from icl_lab.analysis.classify import flips
+from icl_lab.analysis.collect import find_runs
 from icl_lab.analysis.files import to_arrow
+from icl_lab.analysis.findings import analyse_folder
 from icl_lab.analysis.study import Missing
+from icl_lab.analysis.view import View
 from icl_lab.errors import UserError, suggest
 from icl_lab.runs.format import StoredRun, open_run
+from icl_lab.runs.selection import Selection
 
-__all__ = ["Ciphered", "cipher_text", "load_results", "load_table", "run_cell"]
+__all__ = ["Ciphered", "cipher_text", "load_flips", "load_results", "load_table", "run_cell"]
 
 
 @dataclass(frozen=True)
@@ -73,23 +77,39 @@ def run_cell(model: Any, tokenizer: Any, *overrides: str, output_dir: str | Path
     return _rows([open_run(job.folder) for job in jobs])
 
 
-def load_results(output_dir: str | Path = "outputs", study: str = "classify") -> pd.DataFrame:
+def load_results(output_dir: str | Path = "outputs", study: str = "classify", *filters: str) -> pd.DataFrame:
     """The rows of every finished run of a study, with the run's folder (`run`) and settings as columns."""
-    runs, missing = find_runs(Path(output_dir).expanduser())
+    runs, missing = find_runs(Path(output_dir).expanduser(), Selection.of(filters))
     _warn_of(missing)
     if not (own := [run for run in runs if run.settings["study"] == study]):
         raise UserError(f"{output_dir} has no finished runs of study={study}. Check the folder.")
     return _rows(own)
 
 
-def load_table(output_dir: str | Path = "outputs", name: str = "gaps") -> pd.DataFrame:
-    """What `tables/<name>.parquet` would hold, computed from the runs. Nothing is written."""
-    findings = analyse_folder(Path(output_dir).expanduser())
+def load_table(output_dir: str | Path = "outputs", name: str = "gaps", *words: str) -> pd.DataFrame:
+    """What `tables/<name>.parquet` would hold, computed from the runs. Nothing is written.
+
+    `words` are those of the `tables` command, such as "dataset=sst2" and "contrast=shots".
+    """
+    folder = Path(output_dir).expanduser()
+    findings = analyse_folder(folder, View.of(folder, words))
     _warn_of(findings.missing)
     sheets = findings.sheets
     if name not in sheets:
         raise UserError(f"The runs in {output_dir} give no table '{name}'. {suggest(name, sheets)}")
     return to_arrow(sheets[name]).to_pandas()
+
+
+def load_flips(output_dir: str | Path = "outputs", *filters: str) -> pd.DataFrame:
+    """For every gap and seed, the items that only one of its two arms got right, with their texts."""
+    folder = Path(output_dir).expanduser()
+    findings = analyse_folder(folder, View.of(folder, filters))
+    _warn_of(findings.missing)
+    if "gaps" not in findings.sheets or not findings.sheets["gaps"].rows:
+        raise UserError(f"The runs in {output_dir} give no gap. It needs cipher=bijective and a baseline.")
+    results = findings.analyses["classify"].details
+    rows = [row for gap in range(len(results.gaps)) for row in flips.flipped(results, gap)]
+    return pd.DataFrame(rows, columns=flips.COLUMNS)
 
 
 def _rows(runs: list[StoredRun]) -> pd.DataFrame:

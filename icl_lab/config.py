@@ -20,7 +20,10 @@ T = TypeVar("T")
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # wheel or checkout
 
-WITHOUT_WEIGHTS = ("overlap", "context-unigram", "context-bigram", "context-cache", "context-skipgram")
+WITHOUT_WEIGHTS = (
+    "overlap",
+    *(f"context-{kind}" for kind in ("unigram", "bigram", "cache", "skipgram", "trigger")),
+)
 
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
@@ -243,6 +246,11 @@ class Cell:
     dry_run: Neutral[bool]
     prefetch: Neutral[bool]
     show_item: Neutral[Count | None]
+
+    priority_shuffle: Annotated[
+        Share | None, Declared(when=lambda cell: cell.sampling == "priority", was=None)
+    ] = None
+    calibration: Annotated[Literal["none", "contextual"], Declared(was="none")] = "none"
 
     resolved: Neutral[dict[str, Any]] = field(
         default_factory=dict

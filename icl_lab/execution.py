@@ -41,7 +41,7 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
         held.enter_context(_logging_to(job.folder / LOG))
         clear_failure(job.folder)
         State.here(str(job.digest), job.folder, job.items, True, slurm).write(job.folder)
-        store.save_config(job.cell.resolved)
+        store.save_config(job.cell.resolved, job.settings)
         return True
 
     def begin() -> None:
@@ -67,6 +67,8 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
             "device": device if device == "cpu" else torch.cuda.get_device_name(device),
             "dtype": job.settings.get("model.dtype"),
             "ranks": ranks.count,
+            "gpus": 0 if device == "cpu" else max(1, job.cell.model.gpus),  # of each rank
+            "tokens": sum(step.tokens for step in work.plan(_budget(job))),
             "kernels": hub_kernels() if job.cell.model.kernels else {},
             **work.notes,
         }
@@ -111,9 +113,13 @@ def _device(job: Job, ranks: Ranks) -> str:
     return f"cuda:{index}"
 
 
+def _budget(job: Job) -> int:
+    return job.cell.batch_tokens or default_budget(job.cell.device)
+
+
 def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> None:
     """The steps are planned for the whole cell, so a row is the same after a resume or on other ranks."""
-    budget = job.cell.batch_tokens or default_budget(job.cell.device)
+    budget = _budget(job)
     mine = {
         work.item_ids[item] for step in work.plan(budget)[ranks.index :: ranks.count] for item in step.items
     }

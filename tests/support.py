@@ -81,7 +81,10 @@ class Lab:
         ]
         if not any(word.startswith("frequencies=") for word in more):
             basics += ["frequencies=file", f"frequencies.path='{self.corpus}'"]
-        if any(word.startswith(("model=overlap", "model=unigram", "model=bigram")) for word in more):
+        if any(
+            word.startswith(("model=overlap", "model=unigram", "model=bigram", "model=trigger"))
+            for word in more
+        ):
             basics[1] = f"model.tokenizer='{self.model}'"
         words = [*basics, f"output_dir='{self.out}'", *more]
         return list({word.partition("=")[0]: word for word in words}.values())
@@ -134,6 +137,6 @@ def assert_same_rows(results, expected, tolerance=1e-3):
     assert expected and results.keys() == expected.keys()
     for name, rows in results.items():
         for row, other in zip(rows, expected[name], strict=True):
-            computed = ("logprob", "predictions", "invalid", "gain", "strict_gain")
+            computed = ("logprob", "calibration_logprobs", "predictions", "invalid", "gain", "strict_gain")
             rounded = [key for key in other if key.startswith(computed) and other[key] is not None]
             assert row == other | {key: pytest.approx(other[key], abs=tolerance) for key in rounded}

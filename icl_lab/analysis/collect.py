@@ -1,4 +1,4 @@
-"""Find an output folder's runs, group them into run sets, and hand each study its own."""
+"""Find an output folder's runs, group them into run sets, and read their results."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable
@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icl_lab.analysis.study import Analysis, Missing, Sheet, tables_of
+from icl_lab.analysis.study import Missing
 from icl_lab.errors import UserError, first_line
 from icl_lab.runs.format import PROVENANCE, REDO, RESULTS, Settings, StoredRun, open_run, run_folders
+from icl_lab.runs.selection import Selection
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -128,10 +129,10 @@ def _open(folder: Path) -> StoredRun:
     return run
 
 
-def find_runs(output_dir: Path) -> tuple[list[StoredRun], list[Missing]]:
+def find_runs(output_dir: Path, selection: Selection | None = None) -> tuple[list[StoredRun], list[Missing]]:
     runs: dict[Hashable, StoredRun] = {}
     missing = []
-    for folder in run_folders(output_dir):
+    for folder in (selection or Selection()).among(run_folders(output_dir)):
         try:
             run = _open(folder)
         except UserError as error:
@@ -156,44 +157,3 @@ def _fill_in_older(runs: list[StoredRun]) -> None:
             for run in same:
                 if not key.startswith(("method.", "labels.", ARM)) or run.settings.get(owner) in kinds:
                     run.settings.setdefault(key, was)
-
-
-@dataclass(frozen=True)
-class Findings:
-    runs: dict[str, list[StoredRun]]  # by study
-    analyses: dict[str, Analysis]
-    missing: list[Missing]
-
-    @property
-    def sheets(self) -> dict[str, Sheet]:
-        return {stem: sheet for found in self.analyses.values() for stem, sheet in found.sheets.items()}
-
-    @property
-    def warnings(self) -> list[str]:
-        """What the runs warned of, each message once."""
-        raised = [
-            (str(text), run.folder.name)
-            for runs in self.runs.values()
-            for run in runs
-            for text in run.provenance.get("warnings") or []
-        ]
-        return [
-            f"{text} ({same[0][1]}{f' and {len(same) - 1} more' if len(same) > 1 else ''})"
-            for text, same in group_by(raised, lambda pair: pair[0]).items()
-        ]
-
-
-def analyse_folder(output_dir: Path) -> Findings:
-    found, missing = find_runs(output_dir)
-    runs = dict(sorted(group_by(found, lambda run: str(run.settings["study"])).items()))
-    analyses = {study: tables_of(own, missing).analyse(own) for study, own in runs.items()}
-    missing += [entry for analysis in analyses.values() for entry in analysis.missing]
-    findings = Findings(runs, analyses, missing)
-    if not any(sheet.rows for sheet in findings.sheets.values()):
-        raise UserError(
-            f"No finished runs to read in {output_dir / 'runs'}. Run a sweep first, or name the folder that "
-            "holds yours (OUT=<folder> for make)."
-            + "".join(f"\n  {what}: {why}" for what, why in missing[:10])
-            + (f"\n  and {len(missing) - 10} more" if len(missing) > 10 else "")
-        )
-    return findings

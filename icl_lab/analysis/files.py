@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from math import isnan
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icl_lab.analysis.render import to_latex, to_markdown
+from icl_lab.analysis.latex import single_files, to_latex
+from icl_lab.analysis.render import to_markdown
 from icl_lab.analysis.study import STUDIES, Sheet, built_in
 from icl_lab.errors import UserError, first_line
+
+SINGLE = "tex"  # the folder with a file for each table
 
 
 @contextmanager
@@ -29,10 +32,17 @@ def writing_to(folder: Path) -> Iterator[None]:
 def remove_stale(folder: Path) -> None:
     """Remove every file that a study could have written here. The user's own files stay."""
     stems = ["missing", r"[\w-]+_means", *(stem for study in STUDIES for stem in built_in(study).STEMS)]
-    ours = re.compile(rf"({'|'.join(stems)})(\.(csv|parquet|md|tex)|-\d+\.(pdf|png))")
-    for path in folder.glob("*"):
-        if ours.fullmatch(path.name):
-            path.unlink(missing_ok=True)
+    stem = f"({'|'.join(stems)})"
+    patterns = {
+        "*": rf"{stem}(\.(csv|parquet|md|tex)|-\d+(-column)?\.(pdf|png))",
+        f"{SINGLE}/*": rf"{stem}-.*\.tex",
+    }
+    for place, ours in patterns.items():
+        for path in folder.glob(place):
+            if re.fullmatch(ours, path.name):
+                path.unlink(missing_ok=True)
+    with suppress(OSError):  # only if it is empty
+        (folder / SINGLE).rmdir()
 
 
 def _arrow_column(values: list[Any]) -> pa.Array:
@@ -59,10 +69,16 @@ def _columns(sheet: Sheet) -> dict[str, list[Any]]:
 
 
 def to_arrow(sheet: Sheet) -> pa.Table:
-    return pa.table({name: _arrow_column(values) for name, values in _columns(sheet).items()})
+    """A column of numbers stays one where all are unknown."""
+    columns = {name: _arrow_column(values) for name, values in _columns(sheet).items()}
+    for name, column in columns.items():
+        if column.type == pa.null() and any(isinstance(row.get(name), float) for row in sheet.rows):
+            columns[name] = column.cast(pa.float64())
+    return pa.table(columns)
 
 
-def write_sheet(folder: Path, stem: str, sheet: Sheet) -> None:
+def write_sheet(folder: Path, stem: str, sheet: Sheet, remarks: Sequence[str] = ()) -> None:
+    """`remarks` go into the caption of every table that has a file of its own."""
     pq.write_table(to_arrow(sheet), folder / f"{stem}.parquet")
     columns = _columns(sheet)
     with (folder / f"{stem}.csv").open("w", encoding="utf-8", newline="") as file:
@@ -72,3 +88,6 @@ def write_sheet(folder: Path, stem: str, sheet: Sheet) -> None:
     if sheet.tables or sheet.notes:
         (folder / f"{stem}.md").write_text(to_markdown(sheet.tables, sheet.notes), encoding="utf-8")
         (folder / f"{stem}.tex").write_text(to_latex(sheet.tables, sheet.notes), encoding="utf-8")
+    for name, text in single_files(stem, sheet.tables, list(remarks)):
+        (folder / SINGLE).mkdir(exist_ok=True)
+        (folder / SINGLE / f"{name}.tex").write_text(text, encoding="utf-8")

@@ -4,8 +4,10 @@ import re
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
+from icl_lab.analysis import display
 from icl_lab.analysis.collect import frozen, group_by, without
 from icl_lab.analysis.study import Row
+from icl_lab.errors import UserError
 from icl_lab.runs.format import Settings
 
 AXES = ("model", "dataset", "shuffle", "shots")
@@ -41,9 +43,25 @@ def differing(sets: list[Settings], keys: Iterable[str] | None = None) -> list[s
 
 
 def short_models(ids: Iterable[str]) -> dict[str, str]:
-    """The last part of each id, or the whole id where two end alike."""
-    endings = group_by(set(ids), lambda full: full.rstrip("/").rpartition("/")[2] or full)
-    return {full: end if len(same) == 1 else full for end, same in endings.items() for full in same}
+    """The fewest last parts of each id or path that tell it from the others."""
+    parts = {full: full.rstrip("/").split("/") for full in set(ids)}
+
+    def short(full: str) -> str:
+        others = [own for other, own in parts.items() if other != full]
+        sizes = (n for n in range(1, len(parts[full])) if all(own[-n:] != parts[full][-n:] for own in others))
+        return "/".join(parts[full][-size:]) if (size := next(sizes, 0)) else full
+
+    return {full: short(full) for full in parts}
+
+
+def _displayed(setting: str, usual: dict[str, str]) -> dict[str, str]:
+    shown = {value: value and (display.entry(setting, value)[1] or name) for value, name in usual.items()}
+    for name, same in group_by(sorted(shown), shown.__getitem__).items():
+        if len(same) > 1:
+            raise UserError(
+                f"The names file would show {' and '.join(same)} as '{name}'. Give each its own name."
+            )
+    return shown
 
 
 def _differing_within(sets: list[Settings], scope: list[str], keys: list[str]) -> list[list[str]]:
@@ -80,11 +98,12 @@ def name_sets(sets: list[Settings]) -> list[Name]:
         if TEMPLATE in varying and TEMPLATE not in own and run_set.get(TEMPLATE, "minimal") != "minimal":
             own.append(TEMPLATE)
     data_hashes = _differing_within(sets, ["dataset", *of_data], list(DATA_HASHES))
-    models = short_models(str(run_set["model"]) for run_set in sets)
+    models = _displayed("model", short_models(str(run_set["model"]) for run_set in sets))
+    datasets = _displayed("dataset", {str(run_set["dataset"]): str(run_set["dataset"]) for run_set in sets})
     names = [
         Name(
             qualified(models[str(run_set["model"])], spell(run_set, model_keys[i] + model_hashes[i])),
-            qualified(str(run_set["dataset"]), spell(run_set, data_keys[i] + data_hashes[i])),
+            qualified(datasets[str(run_set["dataset"])], spell(run_set, data_keys[i] + data_hashes[i])),
             spell(run_set, [key for key in others if key in run_set]),
         )
         for i, run_set in enumerate(sets)
@@ -125,8 +144,13 @@ def natural(text: str) -> list[Any]:
 
 
 def model_order(row: Row) -> tuple[Any, ...]:
-    """Small models first, and the control after the models."""
-    return row["model"] == "overlap", row.get("parameters") or 0, natural(row["model_name"])
+    """The user's order; otherwise small models first, and the control after the models."""
+    place = display.entry("model", row["model"])[0]
+    return place, row["model"] == "overlap", row.get("parameters") or 0, natural(row["model_name"])
+
+
+def dataset_order(row: Row) -> tuple[Any, ...]:
+    return display.entry("dataset", row["dataset"])[0], natural(row["dataset_name"])
 
 
 def with_settings(row: Row, settings: Settings) -> Row:

@@ -1,8 +1,7 @@
-"""Tables as terminal text, Markdown and LaTeX. Names are users' text, so every format escapes them."""
+"""Tables as terminal text and Markdown. Names are users' text, so both escape them."""
 
 import re
 import textwrap
-import unicodedata
 from collections.abc import Callable
 from itertools import zip_longest
 from math import isnan
@@ -10,7 +9,6 @@ from math import isnan
 from icl_lab.analysis.study import Row, Table
 
 WIDTH = 110
-LATEX_ROWS = 32  # a float cannot break across pages
 
 Columns = dict[str, Callable[[Row], str]]
 
@@ -28,15 +26,20 @@ def interval(row: Row, prefix: str = "", spec: str = "+.1f") -> str:
 
 
 def p_text(p: float) -> str:
+    if isnan(p):
+        return ""
     # Four digits where three would round a significant p up to 0.050.
     return "<0.001" if p < 0.001 else f"{min(p, 0.0499):.4f}" if 0.0495 <= p < 0.05 else f"{p:.3f}"
 
 
-def listing(title: str, rows: list[Row], columns: Columns, text_columns: int = 3) -> Table:
+def listing(
+    title: str, rows: list[Row], columns: Columns, text_columns: int = 3, note: str = "", legend: str = ""
+) -> Table:
     """One line per row. A column with nothing in it is left out."""
     cells = {head: [cell(row) for row in rows] for head, cell in columns.items()}
     kept = {head: column for head, column in cells.items() if any(column)}
-    return Table(title, list(kept), [list(line) for line in zip(*kept.values(), strict=True)], text_columns)
+    lines = [list(line) for line in zip(*kept.values(), strict=True)]
+    return Table(title, list(kept), lines, text_columns, note=note, legend=legend)
 
 
 def printable(text: str) -> str:
@@ -59,6 +62,7 @@ def column_slices(table: Table, fits: int) -> list[Table]:
             table.header[:names] + table.header[at : at + fits],
             [row[:names] + row[at : at + fits] for row in table.rows],
             names,
+            note=table.note * (at + fits >= len(table.header)),
         )
         for at in range(names, max(len(table.header), names + 1), fits)
     ]
@@ -94,7 +98,7 @@ def to_text(table: Table) -> str:
         ]
 
     body = [line for row in (header, ["-" * width for width in widths], *rows) for line in lines(row)]
-    return "\n".join([paragraph(table.title), *body])
+    return "\n".join([paragraph(table.title), *body, *filter(None, [paragraph(table.note)])])
 
 
 def escape_markdown(text: str) -> str:
@@ -111,54 +115,5 @@ def to_markdown(tables: list[Table], notes: list[str]) -> str:
         rule = [":--" if i < table.text_columns else "--:" for i in range(len(header))]
         blocks.append(f"## {escape_markdown(table.title)}")
         blocks.append("\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows)))
+        blocks += filter(None, [escape_markdown(table.note)])
     return "\n\n".join(blocks) + "\n"
-
-
-_LATEX = {c: "\\" + c for c in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"\textasciigrave{}",
-}
-
-
-def escape_latex(text: str) -> str:
-    def escape(c: str) -> str:
-        # pdflatex stops at most characters beyond ASCII; accented Latin-1 letters are safe.
-        if c.isascii() or c in _LATEX or (c <= "ÿ" and len(unicodedata.normalize("NFD", c)) == 2):
-            return _LATEX.get(c, c)
-        return f"(U+{ord(c):04X})"
-
-    text = "".join(map(escape, printable(text)))
-    text = re.sub(r"(?<![^\s(\[])-(?=\d)", "$-$", text).replace("--", "-{}-")
-    return "{}" + text if text.lstrip().startswith(("[", "*")) else text  # or \\ would take it as an argument
-
-
-# LaTeX sets \@nodocument to \relax at \begin{document}, which tells the two uses apart.
-_LATEX_START = r"""% Compile this file on its own, or \input it in a document that loads booktabs.
-\expandafter\ifx\csname @nodocument\endcsname\relax\def\icllabend{}\else
-\documentclass{article}\usepackage{booktabs}\usepackage[paperwidth=36cm,paperheight=26cm,margin=2cm]{geometry}
-\def\icllabend{\end{document}}\begin{document}\fi"""
-
-
-def to_latex(tables: list[Table], notes: list[str]) -> str:
-    blocks = [_LATEX_START, *map(escape_latex, notes)]
-    for table in (part for whole in tables for part in column_slices(whole, 11)):
-        header, *rows = [" & ".join(map(escape_latex, row)) + r" \\" for row in (table.header, *table.rows)]
-        align = "l" * table.text_columns + "r" * (len(table.header) - table.text_columns)
-        for at in range(0, len(rows), LATEX_ROWS):
-            lines = [
-                r"\begin{table}[!htbp]\centering\small",
-                rf"\caption{{{escape_latex(table.title)}{' (continued)' if at else ''}}}",
-                rf"\begin{{tabular}}{{{align}}}",
-                *(r"\toprule", header, r"\midrule", *rows[at : at + LATEX_ROWS], r"\bottomrule"),
-                r"\end{tabular}",
-                r"\end{table}",
-            ]
-            blocks.append("\n".join(lines))
-    return "\n\n".join([*blocks, r"\icllabend"]) + "\n"

@@ -9,11 +9,15 @@ from typing import Any
 import matplotlib.style
 from jinja2 import Environment, StrictUndefined
 
-from icl_lab.analysis.collect import Findings, analyse_folder, group_by
+from icl_lab.analysis.collect import group_by
+from icl_lab.analysis.column import to_column
+from icl_lab.analysis.display import showing
 from icl_lab.analysis.files import remove_stale, writing_to
+from icl_lab.analysis.findings import Findings, NoRuns, analyse_folder
 from icl_lab.analysis.naming import spell
 from icl_lab.analysis.plotting import STYLE
 from icl_lab.analysis.study import Plot, Section, Table, tables_of
+from icl_lab.analysis.view import View
 from icl_lab.runs.format import StoredRun
 
 
@@ -55,13 +59,22 @@ def _provenance(runs: list[StoredRun]) -> Section:
     )
 
 
-def write_report(output_dir: Path) -> Path:
+def write_report(output_dir: Path, *words: str) -> Path:
     """Write <output_dir>/report.html and <output_dir>/figures/, and return the page's path."""
     folder, page = output_dir / "figures", output_dir / "report.html"
-    with writing_to(output_dir):
-        remove_stale(folder)
-        page.unlink(missing_ok=True)
-    findings = analyse_folder(output_dir)
+    view = View.of(output_dir, words)
+
+    def clear() -> None:
+        with writing_to(output_dir):
+            remove_stale(folder)
+            page.unlink(missing_ok=True)
+
+    try:
+        findings = analyse_folder(output_dir, view)
+    except NoRuns:
+        clear()
+        raise
+    clear()
     runs = [run for own in findings.runs.values() for run in own]
     drawn: Counter[str] = Counter()
 
@@ -73,13 +86,15 @@ def write_report(output_dir: Path) -> Path:
         plot.figure.set_layout_engine("none")  # the layout is solved; solving it again doubles the time
         plot.figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
         width = plot.figure.get_figwidth()
+        to_column(plot.figure)
+        plot.figure.savefig(folder / f"{name}-column.pdf", metadata={"CreationDate": None})
         plot.figure.clear()
         png = b64encode((folder / f"{name}.png").read_bytes()).decode()
         return {"name": name, "png": png, "pixels": f"{125 * width:.0f}"}
 
     source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
-    with matplotlib.style.context(["default", STYLE]), writing_to(output_dir):
+    with matplotlib.style.context(["default", STYLE]), writing_to(output_dir), showing(view.names):
         sections = [
             section
             for study, analysis in findings.analyses.items()
@@ -90,6 +105,7 @@ def write_report(output_dir: Path) -> Path:
         html = template.render(
             name=output_dir.resolve().name,
             n_runs=len(runs),
+            selection=view.notes,
             n_missing=len(findings.missing),
             n_warnings=len(findings.warnings),
             sections=[*sections, _omissions(findings), _provenance(runs)],

@@ -1,6 +1,6 @@
 """Tests, intervals and metrics. The test item is the unit throughout; shares are in [0, 1]."""
 
-from math import nan, sqrt
+from math import isnan, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +24,13 @@ def with_interval(name: str, prefix: str, estimate: Estimate, scale: float = 100
     return {name: value, f"{prefix}ci_low": low, f"{prefix}ci_high": high}
 
 
+def widest(row: dict[str, float], prefix: str = "") -> str:
+    """The prefix of the interval to show: the one that also covers the seeds, if the row has it."""
+    return prefix if isnan(row.get(f"{prefix}overall_ci_low", nan)) else f"{prefix}overall_"
+
+
 def estimate_in(row: dict[str, float], name: str, prefix: str = "") -> Estimate:
+    prefix = widest(row, prefix)
     return Estimate(row[name], row[f"{prefix}ci_low"], row[f"{prefix}ci_high"])
 
 
@@ -72,9 +78,9 @@ def accuracy_interval(scores: np.ndarray) -> Estimate:
     return _padded_interval(scores, [0, 0, 1, 1])
 
 
-def gap_interval(differences: np.ndarray) -> Estimate:
-    """Mean of per-item differences in [-1, 1]. With one seed, the Bonett-Price interval."""
-    return _padded_interval(differences, [-1, 1])
+def gap_interval(differences: np.ndarray, reach: int = 1) -> Estimate:
+    """Mean of per-item differences within `reach` of zero. With one seed, the Bonett-Price interval."""
+    return _padded_interval(differences, [-reach, reach])
 
 
 def _t_interval(value: float, error: float, freedom: int) -> Estimate:
@@ -137,6 +143,11 @@ def auc(labels: np.ndarray, logprobs: np.ndarray) -> Auc:
             n = len(placements)
             influence[members] += (placements - areas[-1]) / sqrt(n * max(n - 1, 1))
     return Auc(float(np.mean(areas)), influence / len(classes), int(counts.min()))
+
+
+def auc_terms(runs: list[Auc]) -> np.ndarray:
+    """(runs, items): each row's mean is that run's AUC, and its spread gives DeLong's variance."""
+    return np.array([run.value + len(run.influence) * run.influence for run in runs])
 
 
 def auc_gap(first: list[Auc], second: list[Auc]) -> Estimate:

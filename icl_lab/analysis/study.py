@@ -32,6 +32,8 @@ class Table:
     rows: list[list[str]]
     text_columns: int = 1  # this many columns on the left are names; the rest are numbers
     folded: bool = False  # in the report, closed until clicked
+    note: str = ""  # stands under it
+    legend: str = ""  # what its caption must add in a file of its own, away from the sheet's notes
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Analysis:
     sheets: dict[str, Sheet]  # by file stem
     printed: list[Table | str]
     missing: list[Missing]
+    details: Any = None  # whatever else the study's `sections` need
 
 
 @dataclass(frozen=True)

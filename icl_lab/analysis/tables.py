@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from icl_lab.analysis.collect import analyse_folder
 from icl_lab.analysis.files import remove_stale, write_sheet, writing_to
+from icl_lab.analysis.findings import NoRuns, analyse_folder
 from icl_lab.analysis.render import paragraph, to_text
 from icl_lab.analysis.study import Missing, Sheet, Table
+from icl_lab.analysis.view import View
 
 PRINTED_ENTRIES = 12
 
@@ -18,20 +19,28 @@ def _listing(title: str, entries: list[str], rest_in: str) -> list[str]:
     return ["\n".join([title, *(paragraph(line, "  ") for line in lines)])] if lines else []
 
 
-def write_tables(output_dir: Path) -> str:
-    """Write <output_dir>/tables/ and return what to print."""
-    folder = output_dir / "tables"
-    with writing_to(folder):
-        remove_stale(folder)
-    findings = analyse_folder(output_dir)
+def write_tables(output_dir: Path, *words: str) -> str:
+    """Write <output_dir>/tables/ and return what to print. `words` are those of `View.of`."""
+    folder, view = output_dir / "tables", View.of(output_dir, words)
+    try:
+        findings = analyse_folder(output_dir, view)
+    except NoRuns:
+        with writing_to(folder):
+            remove_stale(folder)
+        raise
     missing = [f"{what}: {why}" for what, why in findings.missing]
     sheets = findings.sheets
     with writing_to(folder):
+        remove_stale(folder)
         folder.mkdir(exist_ok=True)
         for stem, sheet in sheets.items():
             # Someone who opens only this file must still learn what it lacks.
-            notes = sheet.notes and [*sheet.notes, *(f"Missing or left out: {entry}" for entry in missing)]
-            write_sheet(folder, stem, replace(sheet, notes=notes))
+            notes = sheet.notes and [
+                *view.notes,
+                *sheet.notes,
+                *(f"Missing or left out: {e}" for e in missing),
+            ]
+            write_sheet(folder, stem, replace(sheet, notes=notes), view.notes)
         if missing:
             rows = [entry._asdict() for entry in findings.missing]
             write_sheet(folder, "missing", Sheet(rows, columns=Missing._fields))
@@ -40,6 +49,7 @@ def write_tables(output_dir: Path) -> str:
         for found in findings.analyses.values()
         for block in found.printed
     ]
+    blocks += map(paragraph, view.notes)
     blocks += _listing("Missing or left out:", missing, "missing.csv")
     blocks += _listing("Warnings from the runs:", findings.warnings, "the report")
     return "\n\n".join([*blocks, paragraph(f"Written to {folder}: {', '.join(sheets)}.")])

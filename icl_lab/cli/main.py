@@ -10,7 +10,7 @@ from pathlib import Path
 
 from icl_lab.errors import UserError
 
-READERS = ("tables", "status", "report")
+READERS = ("tables", "status", "report", "power", "remove")
 
 
 def main() -> None:
@@ -37,7 +37,9 @@ def main() -> None:
 
 def run(arguments: Sequence[str]) -> int:
     if arguments and arguments[0] in READERS:
-        return _read_results(arguments)
+        from icl_lab.cli.readers import read_results
+
+        return read_results(*arguments)
     doctor = bool(arguments) and arguments[0] == "doctor"
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--multirun", "-m", action="store_true")  # a single cell is a sweep of one
@@ -72,32 +74,4 @@ def _ask_hydra() -> int:
         sys.exit("Error: this flag of Hydra's is not supported. Use key=value overrides and --config-dir.")
 
     refuse()
-    return 0
-
-
-def _read_results(arguments: Sequence[str]) -> int:
-    from icl_lab.config import UserPath, parse
-
-    parser = argparse.ArgumentParser(prog="icl-lab", description="Read the runs in an output folder.")
-    parser.add_argument("command", choices=READERS)
-    parser.add_argument("output_dir", nargs="?", default="outputs")
-    options = parser.parse_args(arguments)
-    (output_dir,) = parse(
-        dict[str, UserPath], {"output_dir": options.output_dir.removeprefix("output_dir=")}
-    ).values()
-
-    if options.command == "tables":
-        from icl_lab.analysis.tables import write_tables
-
-        print(write_tables(output_dir))
-    elif options.command == "report":
-        from icl_lab.analysis.report import write_report
-
-        print(f"Wrote {write_report(output_dir)}")
-    else:
-        from icl_lab.runs.format import run_folders
-        from icl_lab.runs.status import STAGES, survey, tally
-
-        statuses = sorted(survey(run_folders(output_dir)), key=lambda status: STAGES.index(status.stage))
-        print(*statuses, tally(statuses) or f"There are no runs in {output_dir}.", sep="\n")
     return 0

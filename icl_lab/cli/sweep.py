@@ -8,6 +8,7 @@ from functools import partial
 import transformers
 
 from icl_lab.cli import slurm
+from icl_lab.cli.forecast import forecast
 from icl_lab.cli.hydra_jobs import Runner
 from icl_lab.cli.packing import Pack
 from icl_lab.cli.planning import plan_jobs
@@ -46,7 +47,9 @@ def run_sweep(cells: Sequence[Cell]) -> int:
     try:
         jobs: list[Job] = ranks.on_main(partial(plan_jobs, cells, resources, ranks.count))
         if mode.dry_run or mode.prefetch:
-            ranks.on_main(partial(_list, jobs) if mode.dry_run else partial(_prefetch, jobs, resources))
+            ranks.on_main(
+                partial(_list, jobs, resources) if mode.dry_run else partial(_prefetch, jobs, resources)
+            )
             return 0
         todo, arrays = ranks.on_main(partial(_announce, jobs))
     except Failure as failure:
@@ -98,7 +101,7 @@ def _announce(jobs: Sequence[Job]) -> tuple[list[Job], list[list[Pack]]]:
             log.warning("The results in %s are damaged, so that cell runs again.", job.folder)
             store.start_over()
         if status.stage != "running" and not status.in_queue and not store.is_done():
-            store.save_config(job.cell.resolved)
+            store.save_config(job.cell.resolved, job.settings)
             State.here(str(job.digest), job.folder, job.items, started=False).write(job.folder)
             clear_failure(job.folder)
     tokens = sum(job.tokens for job in todo)
@@ -122,7 +125,7 @@ def _run_here(jobs: Sequence[Job], runner: Runner) -> list[Status]:
     return failed
 
 
-def _list(jobs: Sequence[Job]) -> None:
+def _list(jobs: Sequence[Job], resources: Resources) -> None:
     for job, status in zip(jobs, survey([job.folder for job in jobs]), strict=True):
         stage = "done" if not job.digest else "queued" if status.in_queue else "to run"
         print(f"{stage:<8} {job.folder.name}" + (f"  {job.tokens:,} tokens" if job.digest else ""))
@@ -131,6 +134,8 @@ def _list(jobs: Sequence[Job]) -> None:
         f"Dry run: {_cells(len(jobs))}, {len(jobs) - len(missing)} done, {len(missing)} to run, "
         f"about {sum(job.tokens for job in missing):,} tokens to score."
     )
+    for line in forecast(missing, resources):
+        print(line)
 
 
 def _prefetch(jobs: Sequence[Job], resources: Resources) -> None:

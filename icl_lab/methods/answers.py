@@ -13,10 +13,11 @@ UNPARSABLE = -1
 class Answer:
     logprobs: np.ndarray  # per choice
     generated: str | None = None
+    lean: np.ndarray | None = None  # per choice, the log-probability that calibration takes off
 
     def prediction(self, choices: Sequence[str]) -> int:
         if self.generated is None:
-            return int(np.argmax(self.logprobs))
+            return int(np.argmax(self.logprobs if self.lean is None else self.logprobs - self.lean))
         return parse_choice(self.generated, choices)
 
 

@@ -18,6 +18,7 @@ class NGram:
     reach: int  # a token counts as following each of so many tokens before it
     half_life: float = inf  # in tokens
     reads_on: bool = False  # whether it also counts the continuation so far
+    triggers: int = 1  # it averages over what followed each of so many last tokens
 
     def token_logprobs(self, request: Request, vocabulary: int) -> np.ndarray:
         """The log-probability of each read of each choice, in that order."""
@@ -33,11 +34,14 @@ class NGram:
         probabilities = np.zeros(len(reads))
         for at, token in enumerate(tokens):
             weight = 2 ** (at / self.half_life)  # new counts grow, in place of all old ones shrinking
-            after = followers[tokens[at - 1]] if at >= start else {}
-            spare, followed = weight * max(len(after), 1), sum(after.values())
-            for number, wanted in due[at]:
-                alone = (counts[wanted] + weight * PRIOR / vocabulary) / (total + weight * PRIOR)
-                probabilities[number] = (after.get(wanted, 0) + spare * alone) / (followed + spare)
+            last = tokens[max(0, at - self.triggers) : at] if at >= start else []
+            for after in (followers[trigger] for trigger in last):
+                spare, followed = weight * max(len(after), 1), sum(after.values())
+                for number, wanted in due[at]:
+                    alone = (counts[wanted] + weight * PRIOR / vocabulary) / (total + weight * PRIOR)
+                    probabilities[number] += (
+                        (after.get(wanted, 0) + spare * alone) / (followed + spare) / len(last)
+                    )
             if at < start or self.reads_on:
                 counts[token] += weight
                 total += weight
@@ -52,4 +56,5 @@ COUNTERS = {
     "context-bigram": NGram(reach=1),
     "context-cache": NGram(reach=1, half_life=300, reads_on=True),
     "context-skipgram": NGram(reach=8),
+    "context-trigger": NGram(reach=8, triggers=4),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -42,6 +42,11 @@ class Prompt:
     demo_ends: np.ndarray  # where in the prompt each demonstration ends
     n_dropped: int
     inputs: str = ""  # a digest of all that its arms must have in common
+    coverage: float | None = None  # of the query's symbols that the key covers, the share in a demonstration
+
+    @property
+    def query_start(self) -> int:
+        return int(self.demo_ends[-1]) if len(self.demo_ends) else 0
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,8 @@ class PromptBuilder:
         self._shares_demos = cell.sampling in ("fixed", "balanced")
         self._answers_are_text = pool.task.answers_are_text
         self._own_draws = "" if cell.paired else self.cipher.name
-        self._key = groups.key(cell.shuffle, stream(cell.seed, "key"))
+        self._seed_key = cache(lambda rate: groups.key(rate, stream(cell.seed, "key")))
+        self._key = self._seed_key(cell.shuffle)
         if cell.shuffle > 0 and len(self._key.members) == 0:
             raise UserError(
                 f"shuffle={cell.shuffle} ciphers nothing: there are {groups.n_eligible} eligible "
@@ -79,9 +85,18 @@ class PromptBuilder:
     def build_alone(self, query: Example) -> Prompt:
         """The query by itself, ciphered as in `build`, for a model that gets the demonstrations otherwise."""
         draft = self._draft(query)
-        prompt = self._finished(draft, len(draft.demos))
+        prompt = self._finished(draft, len(draft.demos), alone=True)
         demo_ids = tuple(self.pool.task.pool[position].id for position in draft.demos)
         return replace(prompt, demo_ids=demo_ids, demo_labels=tuple(draft.shown), n_dropped=0)
+
+    def build_instead(self, query: Example, others: Sequence[Example], alone: bool) -> list[Prompt]:
+        """The query's prompt, as in `build` or `build_alone`, with each of the others in its place."""
+        draft = self._draft(query)
+        dropped = len(draft.demos) if alone else self._n_dropped(draft)
+        prompts = [self._write(replace(draft, query=other), self.cipher, dropped) for other in others]
+        for prompt in prompts:
+            self._check_length(f"Item {query.id}, left blank,", self._length(prompt.request), "Lower shots.")
+        return prompts
 
     def lessons(self, n_held_out: int, with_context: bool) -> Lessons:
         """The shared demonstrations one by one, ciphered and labelled as a prompt would show them."""
@@ -117,15 +132,21 @@ class PromptBuilder:
             lessons.append(Lesson(request, label))
         return lessons
 
-    def _finished(self, draft: _Draft, dropped: int) -> Prompt:
+    def _finished(self, draft: _Draft, dropped: int, alone: bool = False) -> Prompt:
         prompt, pool = self._write(draft, self.cipher, dropped), self.pool
         fewer = FEWER_SHOTS if self.cell.overflow == "error" else "Lower shots."
         advice = fewer if prompt.demo_ids else LONGER_CONTEXT
         self._check_length(f"Item {prompt.item_id}", self._length(prompt.request), advice)
-        plain = [self.frame.head, pool.read(draft.query, "", self.frame.cue).tokens, self.frame.tail]
+        asked = pool.read(draft.query, "", self.frame.cue)
+        plain = [self.frame.head, asked.tokens, self.frame.tail]
         plain += [pool.passage(position).tokens for position in draft.demos if self.cell.paired]
         ids = [tokens.ids for tokens in plain] + [draft.shown] * self.cell.paired
-        return replace(prompt, inputs=digest_of([draft.key.members, *ids, *prompt.request.choices]))
+        inputs = digest_of([draft.key.members, *ids, *prompt.request.choices])
+        taught = draft.demos if alone else draft.demos[dropped:]
+        covered = asked.symbols[draft.key.covers(asked.symbols)]
+        held = np.concatenate([covered[:0], *(pool.passage(position).symbols for position in taught)])
+        coverage = float(np.isin(covered, held).mean()) if len(covered) else None
+        return replace(prompt, inputs=inputs, coverage=coverage)
 
     def _check_length(self, what: str, needed: int, advice: str) -> None:
         if needed > (self.max_length or needed):
@@ -154,9 +175,7 @@ class PromptBuilder:
         return ciphered_share(Tokens.join(marked).roles)
 
     def _draft(self, query: Example) -> _Draft:
-        cell, key = self.cell, self._key
-        if cell.cipher.key == "per_item":
-            key = self.groups.key(cell.shuffle, stream(cell.seed, "key", query.id))
+        cell, key = self.cell, self._key_for(query, self.cell.shuffle)
         demos = self._shared_demos if self._shares_demos else self._own_demos(query, key)
         n_classes = len(query.choices)
         shown = self.labels.shown(self.pool.labels[demos], n_classes, self._demo_stream("labels", query))
@@ -167,6 +186,11 @@ class PromptBuilder:
                 "Set dataset.template=minimal."
             )
         return _Draft(query, key, demos, shown.tolist(), words)
+
+    def _key_for(self, query: Example, rate: float) -> Key:
+        if self.cell.cipher.key == "per_item":
+            return self.groups.key(rate, stream(self.cell.seed, "key", query.id))
+        return self._seed_key(rate)
 
     def _demo_stream(self, purpose: str, query: Example) -> Generator:
         """Shared demonstrations stay identical across items, so that the engine reads them once."""
@@ -180,6 +204,11 @@ class PromptBuilder:
     def _own_demos(self, query: Example, key: Key) -> list[int]:
         wanted = np.zeros(0, np.int32)
         if self.cell.sampling == "priority":
+            key = (
+                key
+                if self.cell.priority_shuffle is None
+                else self._key_for(query, self.cell.priority_shuffle)
+            )
             symbols = self.pool.read(query, self.template.separator, self.template.cue).symbols
             wanted = symbols[key.covers(symbols)]
         rng = stream(self.cell.seed, "demonstrations", self._own_draws, query.id)

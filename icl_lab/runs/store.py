@@ -22,7 +22,7 @@ import yaml
 
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint, read_json, write_atomic, write_json
-from icl_lab.runs.format import CONFIG, FORMAT_VERSION, PROVENANCE, REDO, RESULTS
+from icl_lab.runs.format import CONFIG, FORMAT_VERSION, PLANNED, PROVENANCE, REDO, RESULTS, Settings
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,8 @@ class RunStore:
     def parts(self, digest: str) -> "Parts":
         return Parts(self.folder / "parts" / fingerprint([digest, read_json(self.folder / REDO)]))
 
-    def save_config(self, config: dict[str, Any]) -> None:
+    def save_config(self, config: dict[str, Any], settings: Settings) -> None:
+        write_json(self.folder / PLANNED, settings)
         write_atomic(self.folder / CONFIG, yaml.safe_dump(config, sort_keys=False))
 
     def finish(self, parts: "Parts", item_ids: Sequence[int], provenance: dict[str, Any]) -> None:
@@ -76,6 +77,7 @@ class RunStore:
             write_atomic(self.folder / artifact.name, artifact.read_bytes())
         write_atomic(self.folder / RESULTS, _serialized(_each_item_once(tables)))
         (self.folder / REDO).unlink(missing_ok=True)
+        (self.folder / PLANNED).unlink(missing_ok=True)
         shutil.rmtree(self.folder / "parts", ignore_errors=True)
 
 

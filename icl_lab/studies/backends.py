@@ -161,7 +161,7 @@ class Control(Backend):
 
 
 class Overlap(Control):
-    able, instead = SCORE, "model=unigram, bigram, cache or skipgram"
+    able, instead = SCORE, "model=unigram, bigram, cache, skipgram or trigger"
 
     def answer(
         self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from icl_lab.config import DatasetConfig, FileDataset
-from icl_lab.errors import UserError
+from icl_lab.errors import UserError, require
 from icl_lab.files import fingerprint
 from icl_lab.tasks.loading import load_task
 from icl_lab.tasks.own.formats import read_prose, read_records
@@ -47,7 +47,9 @@ def load_texts(config: DatasetConfig, data_dir: Path | None) -> Texts:
 
 def _of_file(config: FileDataset) -> Iterator[str]:
     path, column = config.train, config.text_column
-    if (prose := read_prose(path, [column, config.label_column], config.encoding)) is None:
+    needs = {"dataset.skip_labels=[]": not config.skip_labels, "dataset.input=null": config.input is None}
+    require("study=decipher reads the whole of dataset.text_column and no other, so it", needs)
+    if (prose := read_prose(path, column, config.label_column, config.encoding)) is None:
         records = read_records(path, [column], config.encoding, config.sheet)
         return (as_text(values[column], where, column) for where, values in records)
     text = tidy(prose)

@@ -45,6 +45,14 @@ def test_the_tables_take_the_trial_as_their_unit(lab):
     assert curve.n_tokens.sum() == len(whole)
     found = curve.set_index("sightings").loc["3-4", ["gain", "ci_low", "ci_high"]].tolist()
     assert found == interval(means(whole[whole.previous_count.isin([3, 4])]))
+    found = curve.set_index("sightings").loc["1", ["strict_gain", "strict_ci_low", "strict_ci_high"]].tolist()
+    assert found == interval(means(whole[whole.previous_count == 1], "strict_gain"))
+
+
+def test_ablations_of_different_sizes_are_not_paired(lab):
+    assert lab.run(*SHORT_TRIALS, "limit=2", "study.ablate=induction", "study.head_share=0.1") == 0
+    assert lab.run(*SHORT_TRIALS, "limit=2", "study.ablate=none,random", "study.head_share=0.4") == 0
+    assert load_table(lab.out, "decipher_changes").against.tolist() == ["none", "none"]
 
 
 def test_a_damaged_run_is_named_and_spares_the_others(lab):
@@ -64,7 +72,10 @@ def test_the_report_colours_a_query_and_keeps_its_text_as_text(lab, tmp_path):
     assert "<script" not in page and [unescape(text) for _, _, text in spans] == first.token_a.tolist()
     for (classes, hint, _), row in zip(spans, first.itertuples(), strict=True):
         assert row.token.strip() in unescape(hint) and ("u" in classes) == (row.kind == "reading")
-    assert {path.name for path in lab.out.glob("figures/*.pdf")} == {"decipher-1.pdf", "decipher_curve-1.pdf"}
+    assert {path.name for path in lab.out.glob("figures/*1.pdf")} == {
+        "decipher-1.pdf",
+        "decipher_curve-1.pdf",
+    }
 
 
 @pytest.mark.parametrize(
@@ -77,7 +88,8 @@ def test_the_report_colours_a_query_and_keeps_its_text_as_text(lab, tmp_path):
     ],
 )
 def test_the_sentence_claims_learning_only_where_both_intervals_do(low, strict_low, trials, words):
-    row = {"model_name": "m", "dataset_name": "d", "variant": "", "gain": 2, "ci_low": low, "ci_high": 3}
+    row = {"model_name": "m", "dataset_name": "d", "variant": "", "gain": 1.5, "ci_low": low, "ci_high": 3}
     row |= {"strict_gain": 2, "strict_ci_low": strict_low, "strict_ci_high": 3, "strict_n_trials": trials}
     (sentence,) = verdicts([row | {"kind": kind} for kind in ("reading", "unseen", "plain")])
     assert sentence.startswith(f"m, d: {words}")
+    assert ("by +2.000" in sentence) == ("learns" in words)

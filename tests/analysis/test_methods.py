@@ -24,9 +24,11 @@ def test_means_deviations_average_and_costs(tmp_path):
         stored(tmp_path, 5, {"shots": 0, "sampling": "priority", "dataset": dataset})
     stored(tmp_path, 4, {"method": "lora"})
     printed = write_tables(tmp_path)
-    assert line(tmp_path, "i2cl") == [["90.0 ± 0.0", "70.0 ± 14.1", "80.0", "3,000", "8", "200.0", "4.0"]]
-    assert line(tmp_path, "zero-shot")[0][:3] == ["50.0"] * 3
-    assert line(tmp_path, "lora")[0][:3] == ["", "40.0", ""]  # no average over fewer data sets
+    assert line(tmp_path, "i2cl") == [
+        ["90.0 ± 0.0 [57.1, 100.0]", "70.0 ± 14.1 [0.0, 100.0]", "80.0", "3,000", "8", "200.0", "4.0"]
+    ]
+    assert line(tmp_path, "zero-shot")[0][:3] == ["50.0 [23.8, 76.2]"] * 2 + ["50.0"]
+    assert line(tmp_path, "lora")[0][:3] == ["", "40.0 [16.9, 68.8]", ""]  # no average over fewer data sets
     assert (
         "Methods: small, cipher=none" in printed and r"$\pm$" in (tmp_path / "tables/methods.tex").read_text()
     )
@@ -37,8 +39,8 @@ def test_other_settings_and_shots_are_never_pooled(tmp_path):
     for right, epochs, shots in ((6, 1, 10), (7, 2, 10), (8, 2, 20)):
         stored(tmp_path, right, {"method": "i2cl", "method.epochs": epochs, "shots": shots})
     write_tables(tmp_path)
-    assert [row[0] for row in line(tmp_path, "i2cl [epochs=1]")] == ["60.0"]
-    assert [row[0] for row in line(tmp_path, "i2cl [epochs=2]")] == ["70.0", "80.0"]
+    assert [row[0][:4] for row in line(tmp_path, "i2cl [epochs=1]")] == ["60.0"]
+    assert [row[0][:4] for row in line(tmp_path, "i2cl [epochs=2]")] == ["70.0", "80.0"]
     assert len(line(tmp_path, "zero-shot")) == 2
 
 
@@ -58,6 +60,6 @@ def test_the_gap_under_each_method(tmp_path):
     write_tables(tmp_path), write_report(tmp_path)
     gaps = {row["method"]: row["gap"] for row in read_rows(tmp_path, "gaps")}
     assert {row["method"]: row["gap"] for row in read_rows(tmp_path, "method_gaps")} == pytest.approx(gaps)
-    assert f"({gaps['icl']:+.1f})**" in line(tmp_path, "icl", "method_gaps")[0][0]
+    assert f"({gaps['icl']:+.1f})* [" in line(tmp_path, "icl", "method_gaps")[0][0]
     figures = {path.stem.rpartition("-")[0] for path in tmp_path.glob("figures/*.png")}
     assert figures >= {"methods_by_cost", "methods_by_shots", "method_gaps"}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from icl_lab.analysis.classify import figures
-from icl_lab.analysis.collect import analyse_folder
+from icl_lab.analysis.findings import analyse_folder
 from icl_lab.analysis.lens.figures import heat_maps
 from icl_lab.analysis.report import write_report
 from icl_lab.errors import UserError
@@ -59,7 +59,8 @@ def test_the_page_is_whole_self_contained_and_keeps_text_as_text(full):
         "lens",
     ]
     written = {path.name for path in (full / "figures").iterdir()}
-    assert written == {f"{stem}-1.{suffix}" for stem in stems for suffix in ("pdf", "png")}
+    assert written == {f"{stem}-1{end}" for stem in stems for end in (".pdf", ".png", "-column.pdf")}
+    assert all(b"/MediaBox [ 0 0 234 " in path.read_bytes() for path in full.glob("figures/*-column.pdf"))
     assert page.tags.count("img") == len(stems)
     assert all(link.startswith(("#", "data:image/png;base64,")) for link in page.links)
     assert "script" not in page.tags

@@ -1,5 +1,6 @@
 """Layouts, files and escaping."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,8 @@ ROOT = Path(__file__).parents[2]
 def markdown_tables(out, stem):
     """Title -> rows of cells, the header first."""
     parts = [part.splitlines() for part in (out / f"tables/{stem}.md").read_text().split("\n## ")[1:]]
-    return {lines[0]: [line[2:-2].split(" | ") for line in lines[2:3] + lines[4:] if line] for lines in parts}
+    rows = {lines[0]: lines[2:3] + lines[4:] for lines in parts}
+    return {title: [row[2:-2].split(" | ") for row in own if row[:1] == "|"] for title, own in rows.items()}
 
 
 def cell(row):
@@ -70,8 +72,9 @@ def test_layouts_by_shots_and_by_rate(tmp_path):
 
 def test_one_star_is_unadjusted_and_two_survive_holm(tmp_path):
     for shots, wins in [(1, 5), (2, 6), (3, 12)]:
-        classify_run(tmp_path, {"shots": shots}, correct=[1] * wins + [0] * (20 - wins))
-        classify_run(tmp_path, {"shots": shots, "cipher": "nonbijective"}, correct=[0] * 20)
+        own = {"shots": shots, "cipher.key": "per_item"}  # so that one seed can earn two stars
+        classify_run(tmp_path, own, correct=[1] * wins + [0] * (20 - wins))
+        classify_run(tmp_path, own | {"cipher": "nonbijective"}, correct=[0] * 20)
     write_tables(tmp_path)
     assert "| 25.0 (+25.0) | 30.0 (+30.0)* | 60.0 (+60.0)** |" in (tmp_path / "tables/gaps.md").read_text()
 
@@ -96,6 +99,7 @@ def test_label_conditions_stand_side_by_side(tmp_path):
         "flipped [natural, rate=0.5]",
         "flipped [natural, rate=1.0]",
         "chance",
+        "majority",
     ]
     assert [shown.split()[0] for shown in row[1:]] == [
         "135M",
@@ -106,6 +110,7 @@ def test_label_conditions_stand_side_by_side(tmp_path):
         "50.0",
         "40.0",
         "25.0",
+        "30.0",
     ]
     assert "Missing" not in text
     assert max(map(len, text.splitlines())) <= 110
@@ -142,7 +147,8 @@ def test_stale_tables_go_and_the_users_files_stay(tmp_path):
     for folder in gone:
         shutil.rmtree(folder)
     write_tables(tmp_path)
-    assert {path.stem for path in (tmp_path / "tables").iterdir()} == {"gaps", "accuracy", "gaps_edited"}
+    stems = {path.stem.partition("-")[0] for path in tmp_path.glob("tables/**/*.*")}
+    assert stems == {"gaps", "accuracy", "gaps_edited"}
 
 
 def test_a_folder_that_cannot_be_written_is_a_user_error(tmp_path):
@@ -189,6 +195,41 @@ def test_latex_compiles_alone_and_inside_a_paper(hostile, tmp_path, source):
     assert done.returncode == 0, done.stdout[-2000:]
     assert "Float too large" not in done.stdout
     assert ("PAPER GOES ON" in done.stdout) == (source == "paper.tex")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_each_table_has_a_file_that_fits_a_papers_column_and_can_be_referred_to(hostile, tmp_path):
+    files = sorted(hostile.glob("tables/tex/*.tex"))
+    assert len(files) == sum(path.read_text().count("\n## ") for path in hostile.glob("tables/*.md"))
+    body = "".join(rf"\input{{{path}}}\ref{{tab:{path.stem}}}\clearpage" for path in files)
+    start = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}\raggedright"
+    (tmp_path / "paper.tex").write_text(start + body + r"\end{document}")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    for _ in range(2):
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert not any(fault in done.stdout for fault in ("undefined references", "multiply", "Float too large"))
+    assert all(float(points) < 30 for points in re.findall(r"hbox \(([\d.]+)pt too wide", done.stdout))
+
+
+def test_a_tables_file_keeps_its_name_as_runs_are_added(tmp_path):
+    pair(tmp_path)
+    write_tables(tmp_path)
+    before = {path.name for path in tmp_path.glob("tables/tex/*")}
+    pair(tmp_path, {"seed": 1})
+    pair(tmp_path, {"dataset": "agnews"})
+    write_tables(tmp_path)
+    assert "gaps-sst2-bijective-against-nonbijective-the-paper-s-baseline.tex" in before
+    assert before < {path.name for path in tmp_path.glob("tables/tex/*")}
+
+
+def test_long_model_paths_are_shortened_and_fit(tmp_path):
+    for run in ("first", "second" * 20):
+        for seed in range(2):
+            pair(tmp_path, {"model": f"/scratch/{'project/' * 12}{run}/checkpoint-500", "seed": seed})
+    text = write_tables(tmp_path, "contrast=model")
+    assert max(map(len, text.splitlines())) <= 110 and "project" not in text
+    assert read_rows(tmp_path, "gaps")[0]["model_name"] == "first/checkpoint-500"
 
 
 def test_wide_tables_fit_the_terminal_and_keep_every_number():

@@ -11,6 +11,7 @@ SMALLER = {
     "paper_rates": ["dataset=sst2"],
     "controls": ["dataset=winogrande"],
     "decipher": [*SHORT_TRIALS, "dataset=amazon", "shuffle=0.5"],
+    "first_finding": [*SHORT_TRIALS, "seed=0,1"],
     "methods": ["dataset=sst2"],
     "methods_small": ["dataset=sst2"],
     "method_gaps": ["dataset=sst2", "method=icl,icv"],

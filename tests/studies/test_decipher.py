@@ -75,6 +75,13 @@ def test_counting_and_copying_earn_no_strict_gain(lab):
     assert (table.loc["copyable"].ci_low.drop("context-unigram") > 0.1).all()
 
 
+def test_a_counter_that_looks_further_back_earns_on_writing_alone(lab):
+    trigger = "model=trigger", "study.context_tokens=600"
+    assert lab.run(*SHORT_TRIALS, *trigger, "limit=150") == 0
+    table = load_table(lab.out, "decipher").set_index("kind")
+    assert table.strict_ci_low["writing"] > 0 and abs(table.strict_gain["reading"]) < 0.02
+
+
 def test_a_stopped_run_resumes_and_two_ranks_share_it_with_the_same_rows(lab, tmp_path, monkeypatch):
     words, rows = (*SHORT_TRIALS, "study.ablate=random", "study.head_share=0.3", "limit=5"), Deciphering._rows
     assert lab.run(*words) == 0

@@ -28,6 +28,7 @@ def read(path, content, *overrides):
         ("no suffix", "\n".join([*TEXTS, TEXTS[0].upper()])),
         ("unlabelled.csv", "text\n" + "\n".join('"' + text.replace('"', '""') + '"' for text in TEXTS)),
         ("table.txt", "label\ttext\n" + "\n".join(f"good\t{text}" for text in TEXTS)),
+        ("unlabelled.txt", "id\ttext\n" + "\n".join(f"7\t{text}" for text in TEXTS)),
     ],
 )
 def test_every_way_to_save_them_gives_the_same_texts(tmp_path, name, content):
@@ -52,3 +53,13 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path):
     with pytest.raises(UserError, match=r"line 1: this is not utf-8.*dataset\.encoding"):
         read(tmp_path / "a.txt", content)
     assert read(tmp_path / "a.txt", content, "dataset.encoding=cp1252").texts == TEXTS
+
+
+def test_prose_that_starts_with_the_columns_name_is_no_table(tmp_path):
+    assert read(tmp_path / "a.txt", "\n".join(TEXTS[::-1]) + "\nThe end.").texts[0] == TEXTS[-1]
+
+
+@pytest.mark.parametrize("key", ["dataset.skip_labels=[good]", "dataset.input='{title}'"])
+def test_keys_that_would_choose_other_text_are_refused(tmp_path, key):
+    with pytest.raises(UserError, match=key.partition("=")[0]):
+        read(tmp_path / "a.csv", "title,text,label\nA,B,good", key)

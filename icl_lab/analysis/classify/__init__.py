@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from icl_lab.analysis.classify import labels, layouts, methods
+from icl_lab.analysis.classify import contrasts, labels, layouts, methods
 from icl_lab.analysis.classify.compare import compare
 from icl_lab.analysis.collect import frozen
 from icl_lab.analysis.naming import constants_note, describe
@@ -11,17 +11,19 @@ from icl_lab.runs.format import StoredRun
 
 STEMS = (
     *("gaps", "accuracy", "labels", "methods", "method_gaps", "methods_by_cost", "methods_by_shots"),
+    *("contrasts", "coverage"),
     *("forest", "by_rate", "by_shots", "model_against_model", "labels_by_shots", "labels_by_size"),
 )
 PLACE = ("model", "dataset", "shuffle", "shots")
 GAP_COLUMNS = (
     *(*PLACE, "baseline", "n_items", "n_seeds", "acc_bijective", "acc_baseline"),
     *("gap", "ci_low", "ci_high", "p_value", "p_holm", "holm_family"),
+    *("overall_ci_low", "overall_ci_high", "overall_p", "overall_p_holm", "overlap_gap", "gap_over_overlap"),
 )
 ACCURACY_COLUMNS = (*PLACE, "cipher", "n_items", "n_seeds", "acc", "acc_ci_low", "acc_ci_high")
 
 
-def analyse(runs: list[StoredRun]) -> Analysis:
+def analyse(runs: list[StoredRun], contrast: tuple[str, ...] = ()) -> Analysis:
     results = compare(runs)
     if not results.arms:
         return Analysis({}, [], results.missing)
@@ -32,22 +34,37 @@ def analyse(runs: list[StoredRun]) -> Analysis:
     sheets = {
         "gaps": Sheet(
             gaps,
-            [*layouts.layouts(gaps + results.holes), *listed, *layouts.sharper_tables(gaps)],
+            [
+                *layouts.layouts(gaps + results.holes),
+                *listed,
+                *layouts.control_tables(gaps),
+                *layouts.sharper_tables(gaps),
+            ],
             [*notes, layouts.ENTRIES, *common] if gaps else ["No gaps: no run set has both of its arms."],
             GAP_COLUMNS,
         ),
         "accuracy": Sheet(
             arms,
             layouts.accuracy_tables(arms),
-            ["Accuracy in percent over all of a cipher's seeds, with its 95% interval over items.", *common],
+            [
+                "Accuracy in percent over all of a cipher's seeds, with its 95% interval.",
+                *layouts.luck_notes(arms, "acc_"),
+                *common,
+            ],
             ACCURACY_COLUMNS,
         ),
     }
     # Run sets that the method tables show are not printed a second time, a table for each method.
     compared = methods.with_methods(results.arms)
     sets = {frozen(settings) for settings, _ in compared}
-    others = layouts.gap_tables([row for settings, row in results.gaps if frozen(settings) not in sets])
-    printed: list[Table | str] = [*others, *(notes if others else [])]
+    others = [row for settings, row in results.gaps if frozen(settings) not in sets]
+    printed: list[Table | str] = [*layouts.gap_tables(others), *layouts.control_tables(others)]
+    printed += notes if others else []
+    if results.coverage:
+        on_coverage = [layouts.BY_COVERAGE, *layouts.luck_notes(results.coverage), *common]
+        sheets["coverage"] = Sheet(
+            results.coverage, layouts.coverage_tables(results.coverage), on_coverage, PLACE
+        )
     if compared:
         costs = [
             methods.measure_costs(results.runs[frozen(s), row["cipher"]], row["n_items"])
@@ -59,15 +76,19 @@ def analyse(runs: list[StoredRun]) -> Analysis:
     intervened = labels.with_interventions(results.arms)
     if interventions := labels.label_rows(intervened):
         tables = labels.label_tables(interventions)
-        sheets["labels"] = Sheet(
-            interventions, tables, [labels.READING, *common], ("condition", *ACCURACY_COLUMNS)
-        )
-        printed += [*tables, labels.READING]
+        reading = " ".join([labels.READING, *layouts.luck_notes(interventions, "acc_")])
+        sheets["labels"] = Sheet(interventions, tables, [reading, *common], ("condition", *ACCURACY_COLUMNS))
+        printed += [*tables, reading]
     # Print the accuracy of any arm that no table above shows.
     seen = {(describe(row), cipher) for row in gaps for cipher in ("bijective", row["baseline"])}
     labelled = {id(row) for _, row in intervened + compared}
     lone = [row for row in arms if (describe(row), row["cipher"]) not in seen and id(row) not in labelled]
-    return Analysis(sheets, [*printed, *layouts.accuracy_tables(lone)], results.missing)
+    printed += layouts.accuracy_tables(lone)
+    if contrast:
+        sheet = contrasts.contrast_sheet(contrasts.contrast_rows(results, contrast))
+        sheets["contrasts"] = replace(sheet, notes=[*sheet.notes, *common])
+        printed += [*sheet.tables, *sheet.notes]
+    return Analysis(sheets, printed, results.missing, results)
 
 
 def sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:

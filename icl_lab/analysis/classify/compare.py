@@ -2,15 +2,17 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from math import inf
 
 import numpy as np
 
-from icl_lab.analysis import stats
-from icl_lab.analysis.classify.items import Items, measure_arm, read_items, same_items
+from icl_lab.analysis import overall, stats
+from icl_lab.analysis.classify import controls, paired
+from icl_lab.analysis.classify.items import Arms, Items, majority, measure_arm, read_items, same_items
 from icl_lab.analysis.classify.published import published
 from icl_lab.analysis.collect import RunSet, frozen, paired_seeds, read_arms, run_sets
-from icl_lab.analysis.naming import describe, model_order, name_sets, natural, with_settings
-from icl_lab.analysis.stats import spread, with_interval
+from icl_lab.analysis.naming import dataset_order, describe, model_order, name_sets, natural, with_settings
+from icl_lab.analysis.stats import spread
 from icl_lab.analysis.study import Missing, Row
 from icl_lab.runs.format import Settings, StoredRun
 
@@ -24,21 +26,29 @@ class Results:
     gaps: list[tuple[Settings, Row]] = field(default_factory=list)  # each row with its run set's settings
     arms: list[tuple[Settings, Row]] = field(default_factory=list)
     runs: dict[Hashable, list[StoredRun]] = field(default_factory=dict)  # by frozen settings and cipher
+    items: dict[Hashable, Arms] = field(default_factory=dict)  # by frozen settings
+    coverage: list[Row] = field(default_factory=list)  # each gap again, by the queries' coverage
     holes: list[Row] = field(default_factory=list)  # where a gap was to be expected and there is none
     missing: list[Missing] = field(default_factory=list)
 
 
-def measure_gap(treated: list[Items], baseline: list[Items]) -> Row:
+def measure_gap(treated: list[Items], baseline: list[Items], shared_luck: bool = True) -> Row:
     """Both lists hold the same seeds in the same order, and all runs the same items."""
     pairs = list(zip(treated, baseline, strict=True))
     differences = np.array([a.correct - b.correct for a, b in pairs])  # (seeds, items)
     sums = differences.sum(axis=0)
     seed_gaps = 100 * differences.mean(axis=1)
-    logprob_gaps = np.mean([a.gold_logprob - b.gold_logprob for a, b in pairs], axis=0)
-    arms = {TREATED: measure_arm(treated), "baseline": measure_arm(baseline)}
+    logprob_gaps = np.array([a.gold_logprob - b.gold_logprob for a, b in pairs])
+    aucs = [a.auc for a in treated], [b.auc for b in baseline]
+    arms = {TREATED: measure_arm(treated, shared_luck), "baseline": measure_arm(baseline, shared_luck)}
+
+    def estimate(name: str, values: np.ndarray, over_items: stats.Estimate, reach: float = 1) -> Row:
+        return overall.columns(
+            name, name.removesuffix("gap"), values, over_items, (-reach, reach), shared_luck
+        )
+
     return {
-        **with_interval("gap", "", stats.gap_interval(sums / len(pairs))),
-        "p_value": stats.sign_flip_p(sums),
+        **paired.difference("gap", "", differences, shared_luck),
         "test": "mcnemar" if len(pairs) == 1 else "sign_flip",
         "only_bijective": int((differences > 0).sum()),
         "only_baseline": int((differences < 0).sum()),
@@ -46,10 +56,8 @@ def measure_gap(treated: list[Items], baseline: list[Items]) -> Row:
         "gap_seed_min": float(seed_gaps.min()),
         "gap_seed_max": float(seed_gaps.max()),
         "detectable_gap": 100 * stats.detectable_gap(sums, len(pairs)),
-        **with_interval("logprob_gap", "logprob_", stats.mean_interval(logprob_gaps), scale=1),
-        **with_interval(
-            "auc_gap", "auc_", stats.auc_gap([a.auc for a in treated], [b.auc for b in baseline])
-        ),
+        **estimate("logprob_gap", logprob_gaps, stats.mean_interval(logprob_gaps.mean(axis=0)), inf),
+        **estimate("auc_gap", stats.auc_terms(aucs[0]) - stats.auc_terms(aucs[1]), stats.auc_gap(*aucs)),
         **{f"{name}_{arm}": arms[arm][name] for name in arms[TREATED] for arm in arms},
     }
 
@@ -61,14 +69,14 @@ def _sizes(runs: list[Items], seeds: list[int]) -> Row:
 def _add_set(results: Results, run_set: RunSet, place: Row, expected: set[str]) -> None:
     """`expected`: the baselines that this run set should have."""
     missing, name = results.missing, describe(place)
-    arms = read_arms(run_set, read_items, missing)
+    shared_luck = overall.has_shared_luck(run_set.settings)
+    arms = results.items[frozen(run_set.settings)]
     for cipher, by_seed in arms.items():
         if same_items(runs := list(by_seed.values())):
-            row = {**place, "cipher": cipher, **_sizes(runs, list(by_seed)), **measure_arm(runs)}
+            row = {**place, "cipher": cipher, **_sizes(runs, list(by_seed)), **measure_arm(runs, shared_luck)}
             results.runs[frozen(run_set.settings), cipher] = [run_set.arms[cipher][seed] for seed in by_seed]
-            results.arms.append(
-                (run_set.settings, with_settings(row | {"chance": 100 * runs[0].chance}, run_set.settings))
-            )
+            row |= {"chance": 100 * runs[0].chance, "majority": majority(runs[0])}
+            results.arms.append((run_set.settings, with_settings(row, run_set.settings)))
         else:
             missing.append(Missing(name, f"the seeds of {cipher} {UNLIKE}"))
     if lacking := sorted({TREATED, *expected} - arms.keys()) if expected else []:
@@ -79,22 +87,18 @@ def _add_set(results: Results, run_set: RunSet, place: Row, expected: set[str]) 
         first, second = ([by_seed[seed] for seed in seeds] for by_seed in pair.values())
         same_labels = all(np.array_equal(a.labels, b.labels) for a, b in zip(first, second, strict=True))
         if seeds and same_items(first + second) and same_labels:
-            row = {**place, "baseline": baseline, **_sizes(first, seeds), **measure_gap(first, second)}
+            row = {**place, "baseline": baseline, **_sizes(first, seeds)}
+            if baseline != "none" and place["shuffle"] and place["shots"]:
+                parts = controls.by_coverage(first, second, shared_luck)
+                results.coverage.extend(with_settings(row | part, run_set.settings) for part in parts)
+            row |= measure_gap(first, second, shared_luck) | {"majority": majority(first[0])}
+            row |= controls.over_overlap(first, second, place["model"] == "overlap", shared_luck)
             row |= published(run_set.settings, baseline)
             results.gaps.append((run_set.settings, with_settings(row, run_set.settings)))
             continue
         results.holes.append({**place, "baseline": baseline})
         if seeds:
             missing.append(Missing(name, f"the {TREATED} and {baseline} runs {UNLIKE}"))
-
-
-def _adjust(gaps: list[Row]) -> None:
-    """Holm over every row, except those where nothing was ciphered and so no answer differs."""
-    family = [row for row in gaps if row["shuffle"] > 0 or row["only_bijective"] or row["only_baseline"]]
-    for row in gaps:
-        row.update(p_holm=row["p_value"], holm_family=0)
-    for row, p in zip(family, stats.holm([row["p_value"] for row in family]), strict=True):
-        row.update(p_holm=p, holm_family=len(family))
 
 
 def _parameters(run_set: RunSet) -> int | None:
@@ -105,7 +109,7 @@ def _parameters(run_set: RunSet) -> int | None:
 def set_order(row: Row) -> tuple[object, ...]:
     return (
         natural(row["variant"]),
-        natural(row["dataset_name"]),
+        dataset_order(row),
         row["shuffle"],
         row["shots"],
         model_order(row),
@@ -121,6 +125,9 @@ def compare(runs: list[StoredRun]) -> Results:
         | {"parameters": _parameters(run_set)}
         for run_set, name in zip(sets, name_sets([run_set.settings for run_set in sets]), strict=True)
     ]
+    loaded = [(run_set.settings, read_arms(run_set, read_items, results.missing)) for run_set in sets]
+    controls.lend_controls(loaded)
+    results.items.update((frozen(settings), arms) for settings, arms in loaded)
     # A job that never started leaves no folder: only its neighbours show that it was meant to exist.
     ciphers: dict[tuple[str, str], set[str]] = {}
     for run_set, place in zip(sets, places, strict=True):
@@ -130,5 +137,9 @@ def compare(runs: list[StoredRun]) -> Results:
         # Plain few-shot runs with no cipher near them are whole as they are.
         expected = set() if nearby == {"none"} else nearby - {TREATED} or {"nonbijective"}
         _add_set(results, run_set, place, expected)
-    _adjust([row for _, row in results.gaps])
+    # A row in which nothing was ciphered, and so no answer differs, tests nothing.
+    gaps = [row for _, row in results.gaps]
+    paired.adjust(
+        gaps, [row for row in gaps if row["shuffle"] or row["only_bijective"] or row["only_baseline"]]
+    )
     return results

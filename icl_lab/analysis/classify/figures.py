@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from math import isnan, log10
 
+from icl_lab.analysis.classify.cautions import rate_note
 from icl_lab.analysis.classify.compare import set_order
 from icl_lab.analysis.classify.labels import condition_order, heading_of, size_text
 from icl_lab.analysis.classify.layouts import BASELINES, against, in_order, in_paper, shown
@@ -15,7 +16,7 @@ from icl_lab.analysis.study import Plot, Row
 GAP_AXIS = "Gap (points)"
 GAP_AXIS_LONG = "Gap: bijective minus baseline (points)"
 ACCURACY_AXIS = "Accuracy (%)"
-BARS = "Bars are 95% intervals over items."
+BARS = "Bars are 95% intervals over items, and also over seeds where there are two or more."
 PANELS = 4
 PAPER = "published, against nonbijective"
 
@@ -84,14 +85,13 @@ def sweeps(arms: list[Row], gaps: list[Row], axis: str) -> Iterator[Plot]:
             ticks = {x(row): shown(row, axis) for name in names for row in models[name]}
             text = "Accuracy under each cipher; the dashed line is chance. "
             text += "Below, bijective minus the baseline of that colour. " if any(own_gaps) else ""
+            text += f"{mixed} " if axis == "shuffle" and (mixed := rate_note(rows)) else ""
             yield Plot(stem, text + BARS, line_chart(title, panels, x_label, ticks, style))
 
 
 def model_against_model(gaps: list[Row]) -> Iterator[Plot]:
     style = looks(row["model_name"] for row in sorted(gaps, key=model_order))
-    text = (
-        f"Gaps of different models on the same settings. {BARS} They do not test one model against another."
-    )
+    text = f"Gaps of different models on the same settings. {BARS} contrast=model tests one against another."
     for title, rows in group_by(in_order(gaps), against).items():
         places = group_by(rows, _place).items()
         lines = [

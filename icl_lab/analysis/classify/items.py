@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icl_lab.analysis import stats
+from icl_lab.analysis import overall, stats
 from icl_lab.analysis.collect import read_columns
-from icl_lab.analysis.stats import spread, with_interval
+from icl_lab.analysis.stats import spread
 from icl_lab.analysis.study import Row
 from icl_lab.runs.format import StoredRun
 
@@ -27,25 +27,47 @@ class Items:
     chance: float
     unparsable: int
     totals: dict[str, float]  # COUNTS, summed over items
+    one_answer: float  # the share of the items that got the commonest answer
+    control: np.ndarray | None = None  # as `correct`, for the overlap learner on the same prompts
+    coverage: np.ndarray | None = None  # NaN for a query with nothing to cipher
+
+
+Arms = dict[str, dict[int, Items]]  # by cipher and seed
+
+
+def _matrix(table: pa.Table, column: str) -> np.ndarray | None:
+    """(items, choices), with -inf past an item's last choice; None unless every item has finite scores."""
+    if column not in table.column_names or table[column].null_count:
+        return None
+    lengths = pc.list_value_length(table[column]).to_numpy()
+    flat = pc.list_flatten(table[column]).to_numpy().astype(float)
+    if lengths.min() < 2 or not np.isfinite(flat).all():
+        return None
+    if (table["label"].to_numpy() >= lengths).any():
+        raise ValueError("a label lies outside its item's choices")
+    matrix = np.full((len(lengths), lengths.max()), -np.inf)
+    matrix[np.arange(lengths.max()) < lengths[:, None]] = flat
+    return matrix
 
 
 def _logprobs(table: pa.Table) -> np.ndarray:
-    """(items, choices), with -inf past an item's last choice; all NaN unless every item has finite scores."""
-    if "logprobs" in table.column_names and not table["logprobs"].null_count:
-        lengths = pc.list_value_length(table["logprobs"]).to_numpy()
-        flat = pc.list_flatten(table["logprobs"]).to_numpy().astype(float)
-        if lengths.min() > 1 and np.isfinite(flat).all():
-            if (table["label"].to_numpy() >= lengths).any():
-                raise ValueError("a label lies outside its item's choices")
-            matrix = np.full((len(lengths), lengths.max()), -np.inf)
-            matrix[np.arange(lengths.max()) < lengths[:, None]] = flat
-            return matrix
-    return np.full((table.num_rows, pc.max(table["label"]).as_py() + 1), nan)
+    """The scores that chose the answers, so after any calibration. All NaN if the run has none."""
+    if (scores := _matrix(table, "logprobs")) is None:
+        return np.full((table.num_rows, pc.max(table["label"]).as_py() + 1), nan)
+    lean = _matrix(table, "calibration_logprobs")
+    return scores if lean is None else scores - np.where(np.isfinite(lean), lean, 0)
+
+
+def _commonest_share(answers: np.ndarray) -> float:
+    return float(np.unique(answers, return_counts=True)[1].max() / len(answers))
 
 
 def read_items(run: StoredRun) -> Items:
     required = ["item_id", "label", "prediction", "correct"]
-    table = read_columns(run, required, ["logprobs", *COUNTS]).sort_by("item_id")
+    optional = ["logprobs", "calibration_logprobs", "overlap_prediction", "query_coverage", *COUNTS]
+    table = read_columns(run, required, optional).sort_by("item_id")
+    present = table.column_names
+    has_control = "overlap_prediction" in present and not table["overlap_prediction"].null_count
     ids, labels, predictions, correct = (table[name].to_numpy() for name in required)
     if (ids[1:] == ids[:-1]).any():
         raise ValueError("an item appears twice")
@@ -64,9 +86,12 @@ def read_items(run: StoredRun) -> Items:
         chance=float(np.mean(1 / np.isfinite(logprobs).sum(axis=1))) if scored else nan,
         unparsable=int((predictions < 0).sum()),
         totals={
-            name: float(table[name].to_numpy().astype(float).sum()) if name in table.column_names else nan
+            name: float(table[name].to_numpy().astype(float).sum()) if name in present else nan
             for name in COUNTS
         },
+        one_answer=_commonest_share(predictions),
+        control=(table["overlap_prediction"].to_numpy() == labels).astype(int) if has_control else None,
+        coverage=table["query_coverage"].to_numpy().astype(float) if "query_coverage" in present else None,
     )
 
 
@@ -74,12 +99,21 @@ def same_items(runs: list[Items]) -> bool:
     return all(np.array_equal(run.ids, runs[0].ids) for run in runs)
 
 
-def measure_arm(seeds: list[Items]) -> Row:
+def majority(run: Items) -> float:
+    """The accuracy, in percent, of always giving the commonest label."""
+    return 100 * _commonest_share(run.labels)
+
+
+def measure_arm(seeds: list[Items], shared_luck: bool = True) -> Row:
     """One cipher's measures over its seeds, which hold the same items."""
     correct = np.array([run.correct for run in seeds])  # (seeds, items)
     totals = {name: sum(run.totals[name] for run in seeds) for name in COUNTS}
+    shares = np.concatenate([[], *(run.coverage for run in seeds if run.coverage is not None)])
+    shares = shares[~np.isnan(shares)] if len(shares) == correct.size else shares[:0]
     return {
-        **with_interval("acc", "acc_", stats.accuracy_interval(correct.mean(axis=0))),
+        **overall.columns(
+            "acc", "acc_", correct, stats.accuracy_interval(correct.mean(axis=0)), (0, 1), shared_luck
+        ),
         "acc_seed_sd": spread(100 * correct.mean(axis=1)),
         "f1": 100 * float(np.mean([run.f1 for run in seeds])),
         "auc": 100 * float(np.mean([run.auc.value for run in seeds])),
@@ -88,4 +122,6 @@ def measure_arm(seeds: list[Items]) -> Row:
         "prompt_tokens": totals["n_prompt_tokens"] / correct.size,
         "dropped_demos": totals["n_dropped_demos"] / correct.size,
         "unparsable": sum(run.unparsable for run in seeds),
+        "one_answer": 100 * max(run.one_answer for run in seeds),
+        "query_coverage": 100 * float(shares.mean()) if len(shares) else nan,
     }

@@ -1,9 +1,18 @@
 """Label interventions side by side: task recognition, task learning and gold."""
 
-from icl_lab.analysis.classify.layouts import shown
+from icl_lab.analysis.classify.cautions import accuracy, lean_note
+from icl_lab.analysis.classify.layouts import shown, shown_interval
 from icl_lab.analysis.collect import frozen, group_by, without
-from icl_lab.analysis.naming import differing, model_order, names_apart_from, natural, qualified, spell
-from icl_lab.analysis.render import interval, number
+from icl_lab.analysis.naming import (
+    dataset_order,
+    differing,
+    model_order,
+    names_apart_from,
+    natural,
+    qualified,
+    spell,
+)
+from icl_lab.analysis.render import number
 from icl_lab.analysis.study import Row, Table
 from icl_lab.runs.format import Settings
 
@@ -53,7 +62,9 @@ def label_rows(arms: list[tuple[Settings, Row]]) -> list[Row]:
         also = differing([arms[i][0] for i in alike], ["dataset.format"])
         for i in alike:
             rows[i]["condition"] = _condition(arms[i][0], also)
-    return sorted(rows, key=lambda row: (natural(heading_of(row)), model_order(row), row["shots"]))
+    return sorted(
+        rows, key=lambda row: (dataset_order(row), natural(heading_of(row)), model_order(row), row["shots"])
+    )
 
 
 def heading_of(row: Row) -> str:
@@ -75,10 +86,15 @@ def label_tables(rows: list[Row]) -> list[Table]:
         conditions = list(dict.fromkeys(row["condition"] for row in sorted(same, key=condition_order)))
         body = []
         for (model, shots), line in group_by(same, lambda row: (row["model_name"], row["shots"])).items():
-            cells = {row["condition"]: f"{row['acc']:.1f} {interval(row, 'acc_', '.1f')}" for row in line}
+            cells = {
+                row["condition"]: f"{accuracy(row)} {shown_interval(row, 'acc_', '.1f')}" for row in line
+            }
             size = size_text(line[0])
             chance = " / ".join(sorted({number(row["chance"]) for row in line} - {"n/a"})) or "n/a"
-            body.append([model, size, str(shots), *(cells.get(name, "") for name in conditions), chance])
-        header = ["model", "size", "shots", *conditions, "chance"]
-        tables.append(Table(f"Label interventions: {title}", header, body, 3))
+            figures = [*(cells.get(name, "") for name in conditions), chance, number(line[0]["majority"])]
+            body.append([model, size, str(shots), *figures])
+        header = ["model", "size", "shots", *conditions, "chance", "majority"]
+        tables.append(
+            Table(f"Label interventions: {title}", header, body, 3, note=lean_note(same), legend=READING)
+        )
     return tables

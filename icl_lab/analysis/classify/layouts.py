@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from math import isnan
+from operator import itemgetter
 
 from icl_lab.analysis.classify import published
+from icl_lab.analysis.classify.cautions import LEANS, accuracy, leans, notes_under, rate_note
 from icl_lab.analysis.classify.compare import set_order
+from icl_lab.analysis.classify.controls import COVERAGES, PREFIX
 from icl_lab.analysis.collect import group_by
-from icl_lab.analysis.naming import model_order, natural, qualified
+from icl_lab.analysis.naming import dataset_order, describe, model_order, qualified
 from icl_lab.analysis.render import Columns, interval, listing, number, p_text
-from icl_lab.analysis.stats import ALPHA
+from icl_lab.analysis.stats import ALPHA, widest
 from icl_lab.analysis.study import Row, Table
 
 HEADINGS = {"model_name": "model", "dataset_name": "data set", "shuffle": "rate", "shots": "shots"}
@@ -19,31 +22,71 @@ BASELINES = {
     "swapped": "the same substitutes with other meanings",
     "none": "plain text: the cipher's cost, not learning",
 }
-READING = (
-    "Gap = accuracy under the learnable (bijective) cipher minus accuracy under the baseline, in points. "
-    "If its 95% interval includes 0, the run shows no clear difference."
-)
+GAP_IS = "Gap = accuracy under the learnable (bijective) cipher minus accuracy under the baseline, in points."
+READING = f"{GAP_IS} If its 95% interval includes 0, the run shows no clear difference."
 CONTROL = "overlap is a control with no pre-training: its gap is what matching tokens alone achieves."
-ENTRIES = (
-    "Entries such as 63.1 (+4.8)* give the bijective accuracy and the gap. 'missing' marks one that lacks "
-    "an arm; an empty one was not run."
+OVERALL = "With two or more seeds, an interval covers the luck of both the items and the seeds."
+ONE_SEED = (
+    "With one seed, an interval holds that seed's key and shared demonstrations fixed, and no gap gets **. "
+    "Add seed=0,1,2,3,4 to the sweep to cover their luck."
+)
+ENTRY = "An entry gives the bijective accuracy in percent, and in brackets the gap in points."
+ENTRIES = f"{ENTRY} 'missing' marks one that lacks an arm; an empty one was not run."
+
+BEYOND = (
+    "overlap gap: that of a learner with no pre-training, which only matches tokens, on the same prompts. "
+    "gap over overlap: the model's gap minus the learner's. coverage: the share of a query's ciphered "
+    "tokens that its demonstrations hold."
+)
+NO_CONTROL = (
+    "Some runs do not store the overlap learner's answers. To fill in overlap_gap for method=icl, repeat "
+    "their command with model=overlap model.tokenizer=<the model's id>."
+)
+BY_COVERAGE = (
+    "The gap by the share of a query's ciphered tokens that its demonstrations hold, and in brackets the "
+    "share of the answers in that group. The groups also differ in the queries' length and words, so a "
+    "trend is no proof of a cause."
 )
 
 
 def stars(row: Row) -> str:
-    return "*" * ((row["p_value"] < ALPHA) + (row["p_holm"] < ALPHA))
+    return "*" * ((row["p_value"] < ALPHA) + (row["overall_p_holm"] < ALPHA))
 
 
 def star_note(gaps: list[Row]) -> str:
     family = max(row["holm_family"] for row in gaps)
     size = f" (family of {family})" if family else ""
-    return f"* unadjusted exact p < 0.05; ** also after Holm's adjustment{size}."
+    return f"* unadjusted exact p < 0.05; ** also over seeds, after Holm's adjustment{size}."
+
+
+def luck_notes(rows: list[Row], prefix: str = "") -> list[str]:
+    """What the intervals of these rows cover."""
+    covered = {widest(row, prefix) != prefix for row in rows}
+    return [note for note, kind in ((OVERALL, True), (ONE_SEED, False)) if kind in covered]
+
+
+def luck_legend(rows: list[Row], prefix: str = "") -> list[str]:
+    """The same for a caption, whose reader has no sweep to add to."""
+    return [note.partition(", and no gap")[0].removesuffix(".") + "." for note in luck_notes(rows, prefix)]
+
+
+def shown_interval(row: Row, prefix: str = "", spec: str = "+.1f") -> str:
+    return interval(row, widest(row, prefix), spec)
 
 
 def reading_notes(gaps: list[Row]) -> list[str]:
     control = [CONTROL] if any(row["model"] == "overlap" for row in gaps) else []
     paper = [published.NOTE] if any(map(in_paper, gaps)) else []
-    return [" ".join([READING, star_note(gaps), *control]), *paper]
+    beyond = [BEYOND] if control_tables(gaps) else []
+    if any(
+        isnan(row["query_coverage_bijective"])
+        and isnan(row["overlap_gap"])
+        and row["shots"]
+        and row["shuffle"]
+        for row in gaps
+    ):
+        beyond.append(NO_CONTROL)
+    return [" ".join([READING, star_note(gaps), *control]), *beyond, *luck_notes(gaps), *paper]
 
 
 def in_paper(row: Row) -> bool:
@@ -53,7 +96,7 @@ def in_paper(row: Row) -> bool:
 def our_cell(row: Row) -> str:
     if "gap" not in row:
         return "missing"
-    return f"{number(row['acc_bijective'])} ({number(row['gap'], '+.1f')}){stars(row)}"
+    return f"{accuracy(row, '_bijective')} ({number(row['gap'], '+.1f')}){stars(row)}"
 
 
 def paper_cell(row: Row) -> str:
@@ -86,13 +129,7 @@ def _span(rows: list[Row], key: str) -> str:
 
 def _pivot(rows: list[Row], title: str, down: list[str], across: str) -> Table:
     def order(row: Row, key: str) -> object:
-        return (
-            model_order(row)
-            if key == "model_name"
-            else natural(row[key])
-            if key == "dataset_name"
-            else row[key]
-        )
+        return {"model_name": model_order, "dataset_name": dataset_order}.get(key, itemgetter(key))(row)
 
     rows = sorted(rows, key=lambda row: [order(row, key) for key in down])
     lines = group_by(rows, lambda row: tuple(shown(row, key) for key in down))
@@ -109,7 +146,9 @@ def _pivot(rows: list[Row], title: str, down: list[str], across: str) -> Table:
     if whole := [row for row in rows if "gap" in row]:
         title += f". Items: {_span(whole, 'n_items')}; seeds: {_span(whole, 'n_seeds')}. {star_note(whole)}"
     heads = {"model_name": "{}", "shots": "{} shots", "shuffle": "r={}"}[across]
-    return Table(title, [*(HEADINGS[key] for key in down), *map(heads.format, columns)], body, len(down))
+    header = [*(HEADINGS[key] for key in down), *map(heads.format, columns)]
+    note = " ".join(filter(None, [LEANS * any(leans(row, "_bijective") for row in whole), rate_note(whole)]))
+    return Table(title, header, body, len(down), note=note, legend=ENTRY)
 
 
 def layouts(rows: list[Row]) -> list[Table]:
@@ -139,16 +178,19 @@ PLACE: Columns = {
 SIZE: Columns = {"items": lambda row: str(row["n_items"]), "seeds": lambda row: str(row["n_seeds"])}
 GAP: Columns = {
     **SIZE,
-    "bijective": lambda row: number(row["acc_bijective"]),
-    "baseline": lambda row: number(row["acc_baseline"]),
+    "bijective": lambda row: accuracy(row, "_bijective"),
+    "baseline": lambda row: accuracy(row, "_baseline"),
     "gap": lambda row: number(row["gap"], "+.1f") + stars(row),
-    "95% interval": interval,
+    "95% interval": shown_interval,
     "p": lambda row: p_text(row["p_value"]),
-    "Holm p": lambda row: p_text(row["p_holm"]),
+    "overall p": lambda row: p_text(row["overall_p"]),
+    "Holm p": lambda row: p_text(row["overall_p_holm"]),
 }
 SHARPER: Columns = {
-    "log-prob. gap": lambda row: f"{number(row['logprob_gap'], '+.3f')} {interval(row, 'logprob_', '+.3f')}",
-    "AUC gap": lambda row: f"{number(row['auc_gap'], '+.1f')} {interval(row, 'auc_')}",
+    "log-prob. gap": lambda row: (
+        f"{number(row['logprob_gap'], '+.3f')} {shown_interval(row, 'logprob_', '+.3f')}"
+    ),
+    "AUC gap": lambda row: f"{number(row['auc_gap'], '+.1f')} {shown_interval(row, 'auc_')}",
     "macro-F1": _both("f1"),
     "discordant": lambda row: f"{row['only_bijective']} / {row['only_baseline']}",
     "seed SD": lambda row: number(row["gap_seed_sd"]),
@@ -158,12 +200,12 @@ SHARPER: Columns = {
 }
 
 
-def _listings(gaps: list[Row], columns: Columns, suffix: str = "") -> list[Table]:
+def _titled(gaps: list[Row], suffix: str = "") -> dict[str, list[Row]]:
     def title(row: Row) -> str:
         meaning = f" ({BASELINES[row['baseline']]})" if row["baseline"] in BASELINES else ""
         return f"{row['dataset_name']}: {against(row)}{suffix or meaning}"
 
-    return [listing(name, same, PLACE | columns) for name, same in group_by(in_order(gaps), title).items()]
+    return group_by(in_order(gaps), title)
 
 
 def gap_tables(gaps: list[Row]) -> list[Table]:
@@ -172,11 +214,54 @@ def gap_tables(gaps: list[Row]) -> list[Table]:
             _both("unparsable", "d")(row) if row["unparsable_bijective"] or row["unparsable_baseline"] else ""
         )
 
-    return _listings(gaps, GAP | {"unparsable": unparsable, "paper": paper_cell})
+    columns = PLACE | GAP | {"unparsable": unparsable, "paper": paper_cell}
+    return [
+        listing(
+            title,
+            same,
+            columns,
+            note=notes_under(same),
+            legend=" ".join([GAP_IS, star_note(same), *luck_legend(same)]),
+        )
+        for title, same in _titled(gaps).items()
+    ]
+
+
+def control_tables(gaps: list[Row]) -> list[Table]:
+    columns: Columns = {
+        **PLACE,
+        "gap": lambda row: number(row["gap"], "+.1f"),
+        "overlap gap": lambda row: number(row["overlap_gap"], "+.1f"),
+        "gap over overlap": lambda row: number(row["gap_over_overlap"], "+.1f"),
+        "95% interval": lambda row: shown_interval(row, PREFIX),
+        "coverage": lambda row: number(row["query_coverage_bijective"]),
+    }
+    tables = _titled([row for row in gaps if not isnan(row["gap_over_overlap"])], ", beside the controls")
+    return [
+        listing(title, same, columns, legend=" ".join([BEYOND, *luck_legend(same)]))
+        for title, same in tables.items()
+    ]
 
 
 def sharper_tables(gaps: list[Row]) -> list[Table]:
-    return _listings(gaps, SHARPER, ", further measures (pairs are bijective / baseline)")
+    tables = _titled(gaps, ", further measures (pairs are bijective / baseline)")
+    return [listing(title, same, PLACE | SHARPER) for title, same in tables.items()]
+
+
+def coverage_tables(rows: list[Row]) -> list[Table]:
+    def cell(row: Row | None) -> str:
+        return f"{number(row['gap'], '+.1f')} {shown_interval(row)} ({row['share']:.0f}%)" if row else ""
+
+    def column(name: str) -> Callable[[Row], str]:
+        return lambda line: cell(line.get(name))
+
+    tables = []
+    for title, same in _titled(rows, ", by coverage").items():
+        lines = [own[0] | {row["coverage"]: row for row in own} for own in group_by(same, describe).values()]
+        tables.append(
+            listing(title, lines, PLACE | {name: column(name) for name in COVERAGES}, legend=BY_COVERAGE)
+        )
+    return tables
 
 
 def accuracy_tables(arms: list[Row]) -> list[Table]:
@@ -185,10 +270,13 @@ def accuracy_tables(arms: list[Row]) -> list[Table]:
         "cipher": lambda row: row["cipher"],
         **PLACE,
         **SIZE,
-        "accuracy": lambda row: number(row["acc"]),
-        "95% interval": lambda row: interval(row, "acc_", ".1f"),
+        "accuracy": accuracy,
+        "95% interval": lambda row: shown_interval(row, "acc_", ".1f"),
         "macro-F1": lambda row: number(row["f1"]),
         "unparsable": lambda row: str(row["unparsable"] or ""),
     }
     groups = group_by(arms, lambda row: qualified(f"{row['dataset_name']}: accuracy", row["variant"]))
-    return [listing(title, same, columns, 4) for title, same in groups.items()]
+    return [
+        listing(title, same, columns, 4, notes_under(same), " ".join(luck_legend(same, "acc_")))
+        for title, same in groups.items()
+    ]

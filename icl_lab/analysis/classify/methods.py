@@ -4,11 +4,18 @@ from collections.abc import Callable
 from math import isnan, nan
 from statistics import fmean
 
-from icl_lab.analysis.classify.layouts import shown, star_note, stars
+from icl_lab.analysis.classify.cautions import accuracy, lean_note
+from icl_lab.analysis.classify.layouts import (
+    luck_notes,
+    our_cell,
+    shown,
+    shown_interval,
+    star_note,
+)
 from icl_lab.analysis.classify.published import METHOD_NOTE, published_method
 from icl_lab.analysis.collect import frozen, group_by, without
-from icl_lab.analysis.naming import differing, names_apart_from, natural, qualified, spell
-from icl_lab.analysis.render import interval, number
+from icl_lab.analysis.naming import dataset_order, differing, names_apart_from, natural, qualified, spell
+from icl_lab.analysis.render import number
 from icl_lab.analysis.study import Row, Sheet, Table
 from icl_lab.runs.format import Settings, StoredRun
 
@@ -31,10 +38,10 @@ COLUMNS = (
     *COSTS,
 )
 READING = (
-    "Accuracy in percent: mean ± standard deviation over seeds. The average and the costs are means over the "
-    "data sets, given where a method has them all. 'cached' counts the numbers kept of the demonstrations, "
-    "and 'trained' those fitted to them. Times are from the runs themselves, whatever else their machines "
-    "were doing."
+    "Accuracy in percent: mean ± standard deviation over seeds [95% interval]. The average and the costs are "
+    "means over the data sets, given where a method has them all. 'cached' counts the numbers kept of the "
+    "demonstrations, and 'trained' those fitted to them. Times are from the runs themselves, whatever else "
+    "their machines were doing."
 )
 GAP_READING = "Bijective accuracy (gap) [95% interval of the gap]."
 
@@ -127,7 +134,12 @@ def grids(rows: list[Row]) -> dict[str, dict[str, dict[str, Row]]]:
 
 
 def _headings(grid: dict[str, dict[str, Row]]) -> list[str]:
-    return sorted({column for line in grid.values() for column in line}, key=natural)
+    rows = {column: row for line in grid.values() for column, row in line.items()}
+    return sorted(rows, key=lambda column: (dataset_order(rows[column])[0], natural(column)))
+
+
+def _lean_note(grid: dict[str, dict[str, Row]]) -> str:
+    return lean_note([row for line in grid.values() for row in line.values()])
 
 
 def averages(grid: dict[str, dict[str, Row]]) -> dict[str, Row]:
@@ -141,7 +153,8 @@ def averages(grid: dict[str, dict[str, Row]]) -> dict[str, Row]:
 
 def _accuracy_table(title: str, grid: dict[str, dict[str, Row]]) -> Table:
     def cell(row: Row) -> str:
-        return number(row["acc"]) + ("" if isnan(row["acc_seed_sd"]) else f" ± {row['acc_seed_sd']:.1f}")
+        spread = "" if isnan(row["acc_seed_sd"]) else f" ± {row['acc_seed_sd']:.1f}"
+        return f"{accuracy(row)}{spread} {shown_interval(row, 'acc_', '.1f')}"
 
     columns, means, body = _headings(grid), averages(grid), []
     specs = {"acc": ".1f", "cached": ",.0f", "trained": ",.0f", "query_ms": ".1f", "calibration_s": ".1f"}
@@ -153,7 +166,7 @@ def _accuracy_table(title: str, grid: dict[str, dict[str, Row]]) -> Table:
             figures = ["" if isnan(value) else number(value) for value in (*paper, fmean(paper))]
             body.append([f"{method}, paper", *figures, *[""] * len(COSTS)])
     header = ["method", *columns, "average", "cached", "trained", "query ms", "calibration s"]
-    return Table(f"Methods: {title}", header, body)
+    return Table(f"Methods: {title}", header, body, note=_lean_note(grid), legend=READING)
 
 
 def _per_class(row: Row, chance: float) -> Row:
@@ -167,21 +180,29 @@ def method_sheets(arms: list[Entry], gaps: list[Entry], costs: list[Row]) -> dic
         for (settings, row), cost in zip(arms, costs, strict=True)
     ]
     rows = named(priced)
-    notes = [READING, *([] if all(isnan(row["published_acc"]) for row in rows) else [METHOD_NOTE])]
+    notes = [
+        READING,
+        *luck_notes(rows, "acc_"),
+        *([] if all(isnan(row["published_acc"]) for row in rows) else [METHOD_NOTE]),
+    ]
     tables = [_accuracy_table(title, grid) for title, grid in grids(rows).items()]
     sheets = {"methods": Sheet(rows, tables, notes, COLUMNS)}
     chance = {frozen(settings): row["chance"] for settings, row in arms}
     own = [(s, _per_class(row, chance[frozen(s)])) for s, row in gaps if frozen(s) in chance]
     if gap_rows := named(own):
         tables = [_gap_table(title, grid) for title, grid in grids(gap_rows).items()]
-        sheets["method_gaps"] = Sheet(gap_rows, tables, [f"{GAP_READING} {star_note(gap_rows)}"])
+        sheets["method_gaps"] = Sheet(
+            gap_rows, tables, [f"{GAP_READING} {star_note(gap_rows)}", *luck_notes(gap_rows)]
+        )
     return sheets
 
 
 def _gap_table(title: str, grid: dict[str, dict[str, Row]]) -> Table:
     def cell(row: Row) -> str:
-        return f"{number(row['acc_bijective'])} ({number(row['gap'], '+.1f')}){stars(row)} {interval(row)}"
+        return f"{our_cell(row)} {shown_interval(row)}"
 
     columns = _headings(grid)
     body = [[name, *(cell(line[c]) if c in line else "" for c in columns)] for name, line in grid.items()]
-    return Table(f"The cipher gap under each method: {title}", ["method", *columns], body)
+    legend = f"{GAP_READING} {star_note([row for line in grid.values() for row in line.values()])}"
+    title = f"The cipher gap under each method: {title}"
+    return Table(title, ["method", *columns], body, note=_lean_note(grid), legend=legend)

@@ -51,8 +51,14 @@ def _method_figures() -> dict[tuple[object, ...], float]:
     }
 
 
+def _departs(settings: Settings) -> bool:
+    calibrated = settings.get("calibration", "none") != "none"
+    own_rate = settings.get("priority_shuffle") in (None, settings["shuffle"])
+    return bool(settings.get("chat")) or calibrated or not own_rate
+
+
 def published_method(settings: Settings, cipher: str) -> Row:
-    plain = cipher == "none" and settings.get("labels") == "gold" and not settings.get("chat")
+    plain = cipher == "none" and settings.get("labels") == "gold" and not _departs(settings)
     method = settings.get("method") if settings["shots"] else "zero_shot"
     matches = plain and (method == "zero_shot" or settings.get("sampling") == "balanced")
     key = (settings["model"], settings["dataset"], method, settings["shots"])
@@ -61,7 +67,7 @@ def published_method(settings: Settings, cipher: str) -> Row:
 
 def published(settings: Settings, baseline: str) -> Row:
     """The `published_*` columns; empty unless the run set matches."""
-    matches = baseline == "nonbijective" and PROTOCOL.items() <= settings.items() and not settings.get("chat")
+    matches = baseline == "nonbijective" and PROTOCOL.items() <= settings.items() and not _departs(settings)
     key = tuple(settings.get(name) for name in ("model", "dataset", "shuffle", "shots", "cipher.words"))
     found = _figures().get(key, {}) if matches else {}
     return {

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from icl_lab.analysis.classify import figures, layouts, method_figures
+from icl_lab.analysis.classify import figures, flips, layouts, method_figures
 from icl_lab.analysis.classify.compare import REQUIRED, TREATED
 from icl_lab.analysis.collect import RunSet, group_by, run_sets
 from icl_lab.analysis.naming import describe, name_sets
@@ -53,13 +53,16 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
     gaps, accuracy = analysis.sheets["gaps"], analysis.sheets["accuracy"]
     sections = []
     if gaps.rows:
-        listed = layouts.gap_tables(gaps.rows)
+        listed = [*layouts.gap_tables(gaps.rows), *layouts.control_tables(gaps.rows)]
         notes = layouts.reading_notes(gaps.rows)
         in_prompt = [row for row in gaps.rows if row.get("method", "icl") == "icl"]  # the rest come below
         sections += [
             Section("Gaps", [*notes, *listed, *figures.forest(in_prompt)]),
             Section("Model against model", [*figures.model_against_model(gaps.rows)]),
         ]
+    for stem, title in (("contrasts", "Contrasts"), ("coverage", "By coverage")):
+        if sheet := analysis.sheets.get(stem):
+            sections.append(Section(title, [*sheet.notes, *sheet.tables]))
     # Label interventions have their own figures by shots.
     labels = analysis.sheets.get("labels")
     ciphered = [row for row in accuracy.rows if row["cipher"] != "none"]
@@ -86,6 +89,7 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
         blocks = [*by_method.notes, *by_method.tables, *method_figures.gaps(by_method.rows)]
         sections.append(Section("The gap under each method", blocks))
     sections.append(Section("Accuracy", [*accuracy.notes, *accuracy.tables]))
+    sections.append(Section("Items that flipped", list(flips.blocks(analysis.details))))
     if samples := list(_samples(runs)):
         sections.append(Section("Sample prompts", ["Marked tokens are ciphered.", *samples]))
     return sections

@@ -8,7 +8,14 @@ from icl_lab.analysis import stats
 from icl_lab.analysis.collect import frozen, group_by, read_arms, run_sets, without
 from icl_lab.analysis.decipher import layouts, trials
 from icl_lab.analysis.decipher.trials import KINDS, LOSS, SIGHTINGS, STRICT, Means
-from icl_lab.analysis.naming import constants_note, model_order, names_apart_from, natural, with_settings
+from icl_lab.analysis.naming import (
+    constants_note,
+    dataset_order,
+    model_order,
+    names_apart_from,
+    natural,
+    with_settings,
+)
 from icl_lab.analysis.study import Analysis, Missing, Row, Section, Sheet
 from icl_lab.runs.format import Settings, StoredRun
 
@@ -55,7 +62,7 @@ def _read(runs: list[StoredRun], missing: list[Missing]) -> list[Pooled]:
 def _order(pooled: Pooled) -> tuple[Any, ...]:
     words = (pooled.settings.get(key) for key in ("study.neighbours", "study.ablate"))
     return (
-        natural(pooled.place["dataset_name"]),
+        dataset_order(pooled.place),
         [ORDER.index(word) if word in ORDER else -1 for word in words],
         pooled.settings["study.context_tokens"],
         pooled.settings["shuffle"],
@@ -76,7 +83,8 @@ def _curve(pooled: Pooled) -> Iterator[Row]:
     for kind in ("reading", "writing"):
         for label in SIGHTINGS:
             if len(means := pooled.means[f"{kind} {label}"]):
-                yield pooled.row(kind=kind, sightings=label, **trials.measure(means))
+                strict = trials.measure(pooled.means[f"{STRICT}{kind} {label}"], "strict_")
+                yield pooled.row(kind=kind, sightings=label, **trials.measure(means), **strict)
 
 
 def _changes(sets: list[Pooled]) -> Iterator[Row]:
@@ -84,6 +92,8 @@ def _changes(sets: list[Pooled]) -> Iterator[Row]:
     for setting, along in PAIRED_ALONG.items():
         alike = group_by(sets, lambda own: frozen(without(own.settings, (setting, *along))))  # noqa: B023
         for first, second in (pair for same in alike.values() for pair in combinations(same, 2)):
+            if len({own.settings.get("study.head_share") for own in (first, second)} - {None}) > 1:
+                continue  # only a run set that knocks out no heads pairs with every share
             found: Row = {}
             for prefix, name in (("", "reading"), ("strict_", STRICT + "reading")):
                 differences = (second.means[name]["mean"] - first.means[name]["mean"]).dropna()

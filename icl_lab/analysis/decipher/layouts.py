@@ -14,9 +14,12 @@ READING = [
     "differs, in nats, with its 95% interval over trials. reading: a plain word after a substitute that the "
     "context held. writing: such a substitute after a plain word. unseen and plain: the same without such a "
     "substitute, so near zero. copyable: a pair that the context held. strict: a form of the gain in which "
-    "counting and copying earn nothing."
+    "an n-gram model of the context earns nothing."
 ]
-CURVE = "The gain in nats, by how often the context held the substitute, with its 95% interval over trials."
+CURVE = (
+    "The gain in nats, by how often the context held the substitute, with its 95% interval over trials. "
+    "Read the strict form: the other also rises for a model that only counts pairs."
+)
 CHANGES = (
     "The reading gain of each run set minus that of one which differs in a single setting, in nats. Trials "
     "of the same seed and number are paired. The 95% intervals are not corrected for the number of rows."
@@ -66,13 +69,14 @@ def gain_tables(rows: list[Row]) -> list[Table]:
 def curve_tables(rows: list[Row]) -> list[Table]:
     return [
         Table(
-            f"The {kind} gain by sightings",
+            f"The {STRICT * bool(prefix)}{kind} gain by sightings",
             ["run set", *SIGHTINGS],
             [
-                [name, *map(shown, map(bins.get, SIGHTINGS))]
+                [name, *(shown(bins.get(label), prefix=prefix) for label in SIGHTINGS)]
                 for name, bins in by_set(own, "sightings").items()
             ],
         )
+        for prefix in ("strict_", "")
         for kind, own in group_by(rows, lambda row: row["kind"]).items()
     ]
 
@@ -97,6 +101,8 @@ def verdicts(rows: list[Row]) -> Iterator[str]:
 
 def _verdict(name: str, kinds: dict[str, Row]) -> str:
     reading = kinds["reading"]
+    if reading.get("shuffle") == 0:
+        return f"{name}: nothing is ciphered, so there is no reading gain to measure."
     if reading["strict_n_trials"] < FEW_TRIALS:
         return f"{name}: fewer than {FEW_TRIALS} trials have a token to measure. Raise limit or shuffle."
     gain, strict = shown(reading), shown(reading, prefix="strict_")
@@ -105,7 +111,8 @@ def _verdict(name: str, kinds: dict[str, Row]) -> str:
         return (
             f"{name}: the model learns from the cipher in its context. It predicts the word after a "
             "substitute better when the text before used the same key than when it used another, by "
-            f"{gain} nats, on pairs that it could not have copied. The nulls are {nulls} after a plain word."
+            f"{strict} nats, on pairs that it could not have copied (the strict reading gain). "
+            f"The nulls are {nulls} after a plain word."
         )
     return (
         f"{name}: no clear sign that the model learns from the cipher. The reading gain is {gain} nats and "

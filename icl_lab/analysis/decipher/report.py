@@ -40,24 +40,24 @@ def _gain_plots(rows: list[Row]) -> Iterator[Plot]:
         yield Plot("decipher", "The gain beside its built-in nulls, with 95% intervals over trials.", figure)
 
 
+def _by_sightings(rows: list[Row], prefix: str) -> dict[str, dict[float, Estimate]]:
+    def place(row: Row) -> int:
+        return list(SIGHTINGS).index(row["sightings"])
+
+    return curves(rows, "name", place, lambda row: estimate_in(row, f"{prefix}gain", prefix))
+
+
 def _curve_plots(rows: list[Row]) -> Iterator[Plot]:
     labels, sets = list(SIGHTINGS), group_by(rows, describe)
     for names in chunks(list(sets), 6):
         named = [row | {"name": name} for name in names for row in sets[name]]
-        panels = [
-            Panel(
-                kind,
-                curves(
-                    own, "name", lambda row: labels.index(row["sightings"]), lambda r: estimate_in(r, "gain")
-                ),
-                [0],
-            )
-            for kind, own in group_by(named, lambda row: row["kind"]).items()
-        ]
+        kinds = group_by(named, lambda row: row["kind"])
+        panels = {
+            axis: [Panel(kind, _by_sightings(own, prefix), [0]) for kind, own in kinds.items()]
+            for axis, prefix in (("Strict gain (nats)", "strict_"), ("Gain (nats)", ""))
+        }
         ticks: dict[float, str] = dict(enumerate(labels))
-        figure = line_chart(
-            "Learning curve", {"Gain (nats)": panels}, "Sightings in the context", ticks, looks(names)
-        )
+        figure = line_chart("Learning curve", panels, "Sightings in the context", ticks, looks(names))
         yield Plot("decipher_curve", layouts.CURVE, figure)
 
 

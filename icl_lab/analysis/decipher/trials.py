@@ -47,6 +47,7 @@ def _selections(rows: pd.DataFrame) -> Iterator[tuple[str, pd.Series]]:
             bins = np.digitize(counts, list(SIGHTINGS.values()))
             for number, label in enumerate(SIGHTINGS, 1):
                 yield f"{kind} {label}", own.gain[bins == number]
+                yield f"{STRICT}{kind} {label}", own.strict_gain[bins == number]
 
 
 def pooled(by_seed: dict[int, dict[str, Means]]) -> dict[str, Means]:

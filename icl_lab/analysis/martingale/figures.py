@@ -21,7 +21,7 @@ REFERENCES = {"bayes": "exact Bayes", "bayes_0.5": "n counted as n / 2", "bayes_
 
 def against_bayes(series: dict[str, list[Row]]) -> Iterator[Plot]:
     text = "The model's statistics. Grey bars hold 95% of exact Bayesian replicates; crosses lie outside."
-    for names in chunks(list(series), 4):
+    for names in chunks(list(series), 2):
         figure = new_figure(PAGE_WIDTH, 0.3 + 1.75 * len(names))
         for part, name in zip(figure.subfigures(len(names), squeeze=False)[:, 0], names, strict=True):
             part.suptitle(caption(name, 100))

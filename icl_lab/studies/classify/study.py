@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,12 @@ from icl_lab.errors import UserError, require
 from icl_lab.files import fingerprint
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.method import GENERATE, Method
+from icl_lab.methods.overlap import vote
 from icl_lab.prompts.builder import Prompt, PromptBuilder
 from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, ciphered_share
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Row
+from icl_lab.studies.classify.calibration import Blanks, blanked
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import ItemWork, Study, digest_of
@@ -49,6 +51,10 @@ SCHEMA = pa.schema(
         "n_input_tokens": pa.int64(),
         "n_ciphered_tokens": pa.int64(),
         "n_dropped_demos": pa.int64(),
+        "calibration_logprobs": pa.list_(pa.float32()),
+        "overlap_prediction": pa.int64(),
+        "query_coverage": pa.float64(),
+        **dict.fromkeys(("query", "query_as_shown"), pa.string()),
     }
 )
 
@@ -72,6 +78,10 @@ class Classify(Study):
             )
         if cell.scoring == "generate" and not method.generates:
             raise UserError(f"method={method.name} cannot generate text. Set scoring=logprob.")
+        if cell.scoring == "generate" and cell.calibration != "none":
+            raise UserError(
+                "calibration corrects the choices' scores, not generated text. Set scoring=logprob."
+            )
         if cell.cipher.unit == "letter" and cell.cipher.words != "all":
             raise UserError("cipher.words selects words, not letters. Set cipher.unit to token or word.")
         needs = {
@@ -99,7 +109,10 @@ class Classification(ItemWork):
         self._lessons = None if method.in_prompt else builder.lessons(method.n_held_out, method.needs_context)
         self.item_ids = [item.id for item in items]
         taught = [*self._lessons.demonstrations, *self._lessons.held_out] if self._lessons else []
-        requests = [prompt.request for prompt in self._prompts] + [lesson.request for lesson in taught]
+        self._items, self._blanks = items, Blanks(self._prompts, [self._blanks_of(builder, i) for i in items])
+        requests = [prompt.request for prompt in self._blanks.prompts] + [lesson.request for lesson in taught]
+        task, self._encoder = resources.task(cell), resources.encoder(cell)
+        self._has_control = method.in_prompt and cell.shots > 0 and not task.answers_are_text
         self.digest = digest_of(
             ids for request in requests for ids in (request.prompt, *map(np.array, request.choices))
         )
@@ -107,10 +120,12 @@ class Classification(ItemWork):
             inputs=fingerprint([prompt.inputs for prompt in self._prompts]),
             warnings=self._warnings(builder, items),
             samples=[sample(builder, items[0])] if method.in_prompt else [],
+            classes=None if task.answers_are_text else items[0].choices,
         )
 
     def plan(self, budget: int) -> list[Batch]:
-        return plan_batches([prompt.request for prompt in self._prompts], budget)
+        batches = plan_batches([prompt.request for prompt in self._prompts], budget)
+        return [replace(batch, tokens=self._blanks.joined(batch).tokens) for batch in batches]
 
     def set_up(self, folder: Path, device: str) -> None:
         if notes := self.resources.backend(self.cell).fit(self._lessons, self._prompts, folder, device):
@@ -120,14 +135,24 @@ class Classification(ItemWork):
             self.notes["method"] = notes
 
     def run(self, steps: Sequence[Batch], folder: Path, device: str) -> Iterator[list[Row]]:
-        answers = self.resources.backend(self.cell).answer(self._prompts, steps, folder, device)
+        joined = [replace(self._blanks.joined(batch), tokens=batch.tokens) for batch in steps]
+        answers = self.resources.backend(self.cell).answer(self._blanks.prompts, joined, folder, device)
         return (
-            [self._row(self._prompts[item], answer) for item, answer in zip(batch.items, own, strict=True)]
+            list(map(self._row, batch.items, self._blanks.split(batch, own)))
             for batch, own in zip(steps, answers, strict=True)
         )
 
-    def _row(self, prompt: Prompt, answer: Answer) -> Row:
+    def _blanks_of(self, builder: PromptBuilder, query: Example) -> list[Prompt]:
+        if self.cell.calibration == "none":
+            return []
+        blanks = builder.build_instead(query, blanked(query), alone=self._lessons is not None)
+        return [blank for blank in blanks if len(blank.roles)]  # with no template or BOS, one is empty
+
+    def _row(self, item: int, answer: Answer) -> Row:
+        prompt, query = self._prompts[item], self._items[item]
         prediction = answer.prediction(prompt.choices)
+        inputs = prompt.query_start + np.flatnonzero(prompt.roles[prompt.query_start :] != TEMPLATE)
+        shown = prompt.request.prompt[inputs[0] : inputs[-1] + 1].tolist() if len(inputs) else []
         return {
             "item_id": prompt.item_id,
             "demo_ids": prompt.demo_ids,
@@ -143,6 +168,11 @@ class Classification(ItemWork):
             "n_input_tokens": np.count_nonzero(prompt.roles != TEMPLATE),
             "n_ciphered_tokens": np.count_nonzero(prompt.roles == CIPHERED),
             "n_dropped_demos": prompt.n_dropped,
+            "calibration_logprobs": answer.lean,
+            "overlap_prediction": vote(prompt).prediction(prompt.choices) if self._has_control else None,
+            "query_coverage": prompt.coverage,
+            "query": query.text[query.spans[0][0] : query.spans[-1][1]] if query.spans else "",
+            "query_as_shown": self._encoder.decode(shown).strip(),
         }
 
     def _warnings(self, builder: PromptBuilder, items: list[Example]) -> list[str]:

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
@@ -57,20 +57,28 @@ def read_records(path: Path, columns: Sequence[str], encoding: str, sheet: str |
             yield from _workbook(path, columns, sheet)
         else:
             raise UserError(
-                f"Cannot tell the format of {path}. Save it as .csv, .tsv, .json, .jsonl, .parquet or .xlsx."
+                f"Cannot tell the format of {path}. Save it as .csv, .tsv, .json, .jsonl, .parquet or .xlsx, "
+                "or, for study=decipher, as plain text in a .txt file."
             )
     except (OSError, pa.ArrowException, zipfile.BadZipFile, zlib.error, SyntaxError) as error:
         raise UserError(f"Cannot read {path} as {suffix[1:]}: {first_line(error)}. Save it again.") from error
 
 
-def read_prose(path: Path, columns: Sequence[str], encoding: str) -> str | None:
-    """The text of a plain text file. None for any other, and for one whose header has these columns."""
+def read_prose(path: Path, column: str, label_column: str, encoding: str) -> str | None:
+    """The text of a plain text file. None for any other, and for one that has a header with this column."""
     if path.suffix.lower() not in (".txt", ".text", ".md", ""):
         return None
     _check_file(path)
     text = _text(path, encoding)
-    is_table = any(_has_columns(cells, columns) for rows in _top_rows(text).values() for cells in rows)
-    return None if is_table else text
+
+    def is_table(mark: str, rows: list[list[str]]) -> bool:
+        first = rows[0] if rows else []
+        # A sentence can begin "Text, and ...", so a comma needs the same number of cells in every line.
+        even = mark == "\t" or len({len(cells) for cells in rows if cells}) == 1
+        unlabelled = len(first) > 1 and even and _has_columns(first, [column])
+        return unlabelled or any(_has_columns(cells, [column, label_column]) for cells in rows)
+
+    return None if any(starmap(is_table, _top_rows(text).items())) else text
 
 
 def _check_file(path: Path) -> None:

@@ -1,0 +1,147 @@
+"""`icl-lab power`: how many items and seeds a gap of a given size needs, going by a pilot's runs."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from math import isnan, nan
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from pydantic import Field
+from pydantic.dataclasses import dataclass
+from scipy.special import chdtri, ndtri, stdtrit
+
+from icl_lab.analysis import overall
+from icl_lab.analysis.classify.compare import TREATED, Results
+from icl_lab.analysis.collect import frozen
+from icl_lab.analysis.findings import analyse_folder
+from icl_lab.analysis.naming import describe
+from icl_lab.analysis.render import paragraph, to_text
+from icl_lab.analysis.stats import ALPHA
+from icl_lab.analysis.study import Table
+from icl_lab.analysis.view import View
+from icl_lab.config import STRICT, parse
+from icl_lab.errors import UserError
+from icl_lab.runs.selection import Selection
+from icl_lab.seeds import stream
+
+SEEDS = (2, 3, 5, 10, 20)
+# Ten to each factor of two, rounded to two digits.
+SIZES = sorted({int(float(f"{10 * 2 ** (step / 10):.2g}")) for step in range(134)})
+DRAWS = 4000
+MIN_ITEMS, MAX_GAPS = 20, 12
+CAUTION = 0.8  # the confidence with which the seeds' variance lies below the cautious value
+
+
+@dataclass(frozen=True, config=STRICT)
+class Goal:
+    gap: Annotated[float, Field(ge=0.1, le=50)]  # in points
+    power: Annotated[float, Field(ge=0.5, le=0.99)] = 0.8
+    tests: Annotated[int, Field(ge=1, le=10_000)] = 1  # Holm's adjustment costs at most this factor
+
+
+class Spread(NamedTuple):
+    """The variances of one answer's difference that come with its item, with its seed, and with neither."""
+
+    items: float
+    seeds: float  # NaN if the pilot cannot tell
+    rest: float
+
+    @staticmethod
+    def of(differences: np.ndarray, cautious: bool = False) -> "Spread":
+        """From a pilot's (seeds, items). With one seed, all is put down to the items."""
+        seeds, items = differences.shape
+        if seeds == 1:
+            return Spread(float(differences.var(ddof=1)), nan, 0)
+        by_item, by_seed = differences.mean(axis=0), differences.mean(axis=1)
+        residual = differences - by_item - by_seed[:, None] + differences.mean()
+        rest = float(np.sum(residual**2)) / ((seeds - 1) * (items - 1))
+        widened = by_seed.var(ddof=1) * ((seeds - 1) / chdtri(seeds - 1, CAUTION) if cautious else 1)
+        return Spread(max(0, by_item.var(ddof=1) - rest / seeds), max(0, widened - rest / items), rest)
+
+
+def chance(spread: Spread, goal: Goal, n_seeds: int, n_items: int, over_seeds: bool = True) -> float:
+    """That the test finds the gap, by drawing the mean and the mean squares from which it is computed."""
+    rng, gap, alpha = stream(0, "power"), goal.gap / 100, ALPHA / goal.tests
+    seeds = spread.seeds if over_seeds else 0
+    # Arms that are this far apart must differ on at least that share of their answers.
+    rest = max(spread.rest, gap * (1 - gap) - spread.items - seeds)
+    noise = rest / (n_seeds * n_items)
+    mean = gap + rng.standard_normal(DRAWS) * np.sqrt(spread.items / n_items + seeds / n_seeds + noise)
+
+    def square(expected: float, freedom: int) -> np.ndarray:
+        return expected * rng.chisquare(freedom, DRAWS) / freedom
+
+    of_seeds = square(seeds / n_seeds + noise, max(1, n_seeds - 1))
+    of_items = square(spread.items / n_items + noise, n_items - 1)
+    # The exact test, by its normal approximation with a correction for continuity.
+    found = mean - 1 / (n_seeds * n_items) > -ndtri(alpha / 2) * np.sqrt(of_items + mean**2 / n_items)
+    if over_seeds:
+        added = np.maximum(0, of_items - square(noise, (n_seeds - 1) * (n_items - 1)))
+        t_seeds, t_items = (stdtrit(n - 1, alpha / 2) for n in (n_seeds, n_items))
+        found &= mean**2 > t_seeds**2 * of_seeds + t_items**2 * added
+    return float(found.mean())
+
+
+def items_needed(spread: Spread, goal: Goal, n_seeds: int, over_seeds: bool = True) -> int | None:
+    """None if no number of items up to the last of SIZES is enough."""
+    at = bisect_left(SIZES, True, key=lambda n: chance(spread, goal, n_seeds, n, over_seeds) >= goal.power)
+    return SIZES[at] if at < len(SIZES) else None
+
+
+def _advice(results: Results, goal: Goal) -> Iterator[str]:
+    def shown(needed: int | None) -> str:
+        return f"{needed:,}" if needed else "too few seeds"
+
+    for settings, row in results.gaps:
+        size = f"Pilot items: {row['n_items']}; seeds: {row['n_seeds']}"
+        title = f"{describe(row)}, against {row['baseline']}. {size}"
+        if row["n_items"] < MIN_ITEMS or not row["only_bijective"] + row["only_baseline"]:
+            yield paragraph(
+                f"{title}. A pilot needs {MIN_ITEMS} items or more, and arms that differ on some."
+            )
+            continue
+        arms, seeds = results.items[frozen(settings)], map(int, row["seeds"].split())
+        values = np.array(
+            [arms[TREATED][seed].correct - arms[row["baseline"]][seed].correct for seed in seeds]
+        )
+        spread, cautious = Spread.of(values), Spread.of(values, cautious=True)
+        if not overall.has_shared_luck(settings):  # every item has its own key, so the items' test is whole
+            body = [[str(n), shown(items_needed(spread, goal, n, over_seeds=False))] for n in (1, *SEEDS)]
+            yield to_text(Table(title, ["seeds", "items"], body))
+        elif isnan(spread.seeds):
+            yield paragraph(
+                f"{title}. One seed would need {shown(items_needed(spread, goal, 1, over_seeds=False))} "
+                "items for the paper's test (*), if its own key has that gap. The overall test (**) depends "
+                "on how much the seeds differ: add seed=0,1,2,3,4 to the pilot."
+            )
+        else:
+            body = [
+                [str(n), *(shown(items_needed(own, goal, n)) for own in (spread, cautious))] for n in SEEDS
+            ]
+            yield to_text(Table(title, ["seeds", "items", "items, if the pilot's seeds were lucky"], body))
+
+
+def advise(output_dir: Path, *words: str) -> str:
+    wanted = Selection.of(words).wanted
+    if "gap" not in wanted:
+        raise UserError("power needs the gap that you want to find, in points, as in: icl-lab power gap=3")
+    goal = parse(Goal, {key: wanted.pop(key) for key in ("gap", "power", "tests") if key in wanted})
+    findings = analyse_folder(output_dir, View.of(output_dir, map("=".join, wanted.items())))
+    if "gaps" not in findings.sheets or not findings.sheets["gaps"].rows:
+        raise UserError(
+            f"{output_dir} has no gap to go by. Run a pilot, such as: "
+            "-m cipher=bijective,nonbijective seed=0,1,2,3,4 limit=100"
+        )
+    if len((results := findings.analyses["classify"].details).gaps) > MAX_GAPS:
+        raise UserError(
+            f"There are {len(results.gaps)} gaps. Select at most {MAX_GAPS}, as in dataset=sst2 shots=20."
+        )
+    family = f", in a family of {goal.tests} tests" * (goal.tests > 1)
+    start = f"To find a true gap of {goal.gap:g} points {goal.power:.0%} of the time, at p < {ALPHA}{family}:"
+    end = (
+        "A table's rows are alternatives, each for the overall test. A pilot with few seeds can understate "
+        f"how much they differ, so plan by the last column. 'too few seeds' means that {SIZES[-1]:,} items "
+        "would not do."
+    )
+    return "\n\n".join([paragraph(start), *_advice(results, goal), paragraph(end)])

@@ -1,0 +1,107 @@
+"""Choosing runs by `key=value` pairs, as tables, report, status, power and remove do."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from icl_lab.config import CONF, Cell, DatasetConfig, ModelConfig
+from icl_lab.declarations import declarations
+from icl_lab.errors import UserError, suggest
+from icl_lab.files import read_json
+from icl_lab.runs.format import PLANNED, PROVENANCE, Settings
+
+ALIASES = {"model.id": "model", "dataset.name": "dataset"}
+# The settings that a classification run leaves out while they have these values.
+UNSAID = {
+    prefix + name: how.was
+    for prefix, kind in (("", Cell), ("model.", ModelConfig), ("dataset.", DatasetConfig))
+    for name, how in declarations(kind).items()
+    if how.was is not ...
+}
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A run is chosen if, for every key, it has one of the values, which commas separate."""
+
+    wanted: dict[str, str] = field(default_factory=dict)
+
+    @staticmethod
+    def of(words: Iterable[str]) -> "Selection":
+        wanted: dict[str, str] = {}
+        for word in words:
+            key, _, values = word.partition("=")
+            if not key or not values:
+                raise UserError(
+                    f"'{word}' is not a filter. Write key=value, as in dataset=sst2 or shots=5,20."
+                )
+            if (key := ALIASES.get(key, key)) in wanted:
+                raise UserError(
+                    f"{key} is given twice. List its values once, as in {key}={wanted[key]},{values}."
+                )
+            wanted[key] = values
+        return Selection(wanted)
+
+    def __str__(self) -> str:
+        return " ".join(f"{key}={values}" for key, values in self.wanted.items())
+
+    def among(self, folders: list[Path], or_unknown: bool = True) -> list[Path]:
+        """With `or_unknown`, also the folders whose settings cannot be read, so that none goes unnoticed."""
+        if not self.wanted or not folders:
+            return folders
+        known = {folder: found for folder in folders if (found := _settings(folder))}
+        chosen = set(known)
+        for key, values in self.wanted.items():
+            chosen &= _having(key, values, known)
+        if not chosen:
+            raise UserError(f"No run has all of {self}. Leave out a filter.")
+        return [folder for folder in folders if folder in chosen or (or_unknown and folder not in known)]
+
+
+def _settings(folder: Path) -> Settings | None:
+    provenance = read_json(folder / PROVENANCE)
+    found = provenance.get("settings") if isinstance(provenance, dict) else read_json(folder / PLANNED)
+    if not isinstance(found, dict) or any(isinstance(value, list | dict) for value in found.values()):
+        return None
+    return UNSAID | found if found.get("study") == "classify" else found
+
+
+def _having(key: str, values: str, known: dict[Path, Settings]) -> set[Path]:
+    """A value that no run has is a slip, which would otherwise shrink a table without a word."""
+    held = {folder: settings[key] for folder, settings in known.items() if key in settings}
+    if not held:
+        raise UserError(f"No run has a setting '{key}'. {suggest(key, set[str]().union(*known.values()))}")
+    present, same, found = set(held.values()), is_model if key == "model" else _is_value, set()
+    for value in [values] if values in present else values.split(","):
+        if not (matches := {own for own in present if same(value.strip(" '\""), own)}):
+            listed = sorted(map(as_typed, present))
+            raise UserError(f"No run has {key}={value}. They have: {', '.join(listed[:20])}.")
+        found |= matches
+    return {folder for folder, value in held.items() if value in found}
+
+
+def as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else "null" if value is None else str(value).lower()
+
+
+def _is_value(typed: str, value: Any) -> bool:
+    if isinstance(value, float):
+        with suppress(ValueError):
+            return float(typed) == value
+    return (typed if isinstance(value, str) else typed.lower()) == as_typed(value)
+
+
+def is_model(typed: str, model: Any) -> bool:
+    """By its id, the last parts of its id or path, or its name in conf/model."""
+    ending = f"/{model}".lower().endswith("/" + typed.lower().removeprefix("./").strip("/"))
+    return ending or _model_ids().get(typed) == model
+
+
+@cache
+def _model_ids() -> dict[str, str]:
+    return {path.stem: yaml.safe_load(path.read_bytes())["id"] for path in CONF.glob("model/*.yaml")}
