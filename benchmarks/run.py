@@ -30,7 +30,7 @@ ROUNDS = 3
 SIZES = {"A": Size(12, 12, 4), "B": Size(128, 48, 4), "C": Size(6, 6, 1)}
 SCALING_ITEMS = {"A": 4, "B": 40}
 I2CL_ITEMS, I2CL_ROUNDS = 64, 5
-TRIALS = 3
+TRIALS = 4
 
 
 @dataclass(frozen=True)

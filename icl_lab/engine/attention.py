@@ -103,9 +103,13 @@ def _causal(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
 def _masked(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
     if query.device.type != "cpu":  # a GPU's fused kernels take grouped heads or a mask, not both
         key, value = _ungroup(query, key, value)
-    return functional.scaled_dot_product_attention(
-        query, key, value, attn_mask=mask, scale=scale, enable_gqa=key.shape[1] != query.shape[1]
+    # The heads that share keys become further rows, for which a CPU's kernel takes larger blocks.
+    group = query.shape[1] // key.shape[1]
+    rows = query.reshape(1, key.shape[1], -1, query.shape[3])
+    output = functional.scaled_dot_product_attention(
+        rows, key, value, attn_mask=mask.repeat(group, 1) if group > 1 else mask, scale=scale
     )
+    return output.reshape(*query.shape[:3], -1)
 
 
 def _capped(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float, cap: float) -> Tensor:

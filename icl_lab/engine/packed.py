@@ -1,5 +1,6 @@
 """The fast path: a whole batch in one forward pass, with no padding and no token computed twice."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
@@ -61,6 +62,12 @@ class PackedScorer:
         self.fast_head = fast_linear_layers(model.get_output_embeddings()) if dense else nullcontext()
         self.prefix_tokens = np.empty(0, dtype=np.int32)
         self.prefix: KeysAndValues = {}
+
+    def on(self, model: PreTrainedModel) -> "PackedScorer":
+        """For a copy of the model that has the same tensors, and so needs no reordered weights of its own."""
+        other = copy.copy(self)
+        other.model = model
+        return other
 
     def token_logprobs(self, requests: Sequence[Request], kept: int) -> Tensor:
         """The log-probability of each read of each choice of each request, in that order."""

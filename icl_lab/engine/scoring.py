@@ -3,11 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from itertools import islice
 
 import numpy as np
+from torch import Tensor
 from transformers import PreTrainedModel
 
-from icl_lab.engine import plain
+from icl_lab.engine import lanes, plain
 from icl_lab.engine.batching import Batch
 from icl_lab.engine.cpu import reuse_freed_memory
 from icl_lab.engine.devices import to_host, tuning_for
@@ -16,6 +19,10 @@ from icl_lab.engine.packed import PackedScorer, can_pack
 from icl_lab.engine.padded import Layout, choice_logprobs, lay_out
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
+
+Pass = tuple[Batch, list[Request], AbstractContextManager]
+
+MIN_EVENNESS = 0.85  # of two passes side by side, the smaller one's size as a share of the larger's
 
 
 def score(
@@ -48,13 +55,16 @@ def score_tokens(
 
     Each request is computed on its own, inside `during` of its number, so long ones are best.
     """
-    passes = ((Batch((at,), 0), [request], during(at)) for at, request in enumerate(requests))
+    passes = (
+        (Batch((at,), len(request.prompt) + sum(map(len, request.choices))), [request], during(at))
+        for at, request in enumerate(requests)
+    )
     return (logprobs for _, logprobs in _compute(model, passes, dense=True))
 
 
 def _compute(
     model: PreTrainedModel,
-    passes: Iterable[tuple[Batch, list[Request], AbstractContextManager]],
+    passes: Iterable[Pass],
     visible: np.ndarray | None = None,
     dense: bool = False,
 ) -> Iterator[tuple[Batch, np.ndarray]]:
@@ -69,19 +79,51 @@ def _compute(
         _check_finite(model, logprobs := wait())
         return batch, logprobs
 
-    # Not in threads: hooks would run concurrently, and while the caller has the model.
-    for batch, members, context in passes:
-        _check_vocabulary(model, members)
-        with evaluating(model), context:
-            if packed:
-                logprobs = packed.token_logprobs(members, batch.prefix)
-            else:
-                logprobs = plain.token_logprobs(model, members)
+    for batch, logprobs in _in_turn(model, packed, passes):
         started.append((batch, to_host(logprobs)))
         if len(started) > tuning.ahead:
             yield finish()
     while started:
         yield finish()
+
+
+def _in_turn(
+    model: PreTrainedModel, packed: PackedScorer | None, passes: Iterable[Pass]
+) -> Iterator[tuple[Batch, Tensor]]:
+    """Two neighbours of about one size run side by side, where neither needs a kept prefix or a context."""
+    waiting, beside, pool = deque[Pass](), None, lanes.Lanes()
+    upcoming = iter(passes)
+    while True:
+        waiting.extend(islice(upcoming, lanes.COUNT - len(waiting)))
+        if not waiting:
+            return
+        for _, members, _ in waiting:
+            _check_vocabulary(model, members)
+        if packed and _go_together(waiting) and lanes.can_split(model):
+            beside = beside or packed.on(lanes.second(model))
+            both = [waiting.popleft() for _ in range(lanes.COUNT)]
+            work = [
+                partial(own.token_logprobs, one[1], 0)
+                for own, one in zip((packed, beside), both, strict=True)
+            ]
+            with evaluating(model), evaluating(beside.model):
+                found = pool.run(work)
+            yield from zip((batch for batch, _, _ in both), found, strict=True)
+            continue
+        batch, members, context = waiting.popleft()
+        with evaluating(model), context:
+            logprobs = (
+                packed.token_logprobs(members, batch.prefix)
+                if packed
+                else plain.token_logprobs(model, members)
+            )
+        yield batch, logprobs
+
+
+def _go_together(passes: Sequence[Pass]) -> bool:
+    sizes = [batch.tokens for batch, _, _ in passes]
+    alone = any(batch.prefix or not isinstance(context, nullcontext) for batch, _, context in passes)
+    return len(passes) == lanes.COUNT and not alone and min(sizes) >= MIN_EVENNESS * max(sizes)
 
 
 def score_padded(

@@ -1,0 +1,57 @@
+"""Two forward passes at once on a CPU, each on half of the threads.
+
+Threads that share one pass wait for each other after every small operation, which costs about a tenth.
+"""
+
+import copy
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.modules import module as hooks_of_all
+
+COUNT = 2
+
+
+def can_split(model: Any) -> bool:
+    """Not with hooks, or with other code of the user's around a pass: it may not expect a second thread."""
+    shared = hooks_of_all._global_forward_hooks or hooks_of_all._global_forward_pre_hooks
+    modes = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
+    return (
+        model.device.type == "cpu"
+        and torch.get_num_threads() % COUNT == 0
+        and not (shared or modes or torch.is_autocast_enabled("cpu"))
+        and not any(
+            own._forward_hooks or own._forward_pre_hooks or "forward" in vars(own) for own in model.modules()
+        )
+    )
+
+
+def second(model: Any) -> Any:
+    """Modules and a config of its own, around the very same tensors."""
+    return copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
+
+
+class Lanes:
+    """The threads last, since each builds its own kernels."""
+
+    def __init__(self) -> None:
+        self._pools = [ThreadPoolExecutor(1) for _ in range(COUNT)]
+
+    def run(self, passes: Sequence[Callable[[], Tensor]]) -> list[Tensor]:
+        threads = torch.get_num_threads()
+
+        @torch.no_grad()
+        def compute(one: Callable[[], Tensor]) -> Tensor:
+            if torch.get_num_threads() != threads // COUNT:
+                torch.set_num_threads(threads // COUNT)
+            return one()
+
+        futures = [pool.submit(compute, one) for pool, one in zip(self._pools, passes, strict=True)]
+        try:
+            return [future.result() for future in futures]
+        finally:
+            wait(futures)  # after an error too, no pass may go on while the caller has the model
+            torch.set_num_threads(threads)  # a lane's setting is also the default for new threads
