@@ -12,6 +12,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 RECENT := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 # The folder reaches commands as a variable, so that no character in its name means anything to the shell.
 export ICL_LAB_OUT := $(value OUT)
+# In `make run report ARGS=...`, the keys are the sweep's.
+FILTERS = $(if $(filter run doctor,$(MAKECMDGOALS)),,$(ARGS))
 
 .PHONY: run install python torch doctor tables status report power remove test test-slurm test-install test-lowest check bench
 
@@ -47,7 +49,7 @@ doctor: install
 	@$(BIN)/python launch.py doctor "output_dir='$$ICL_LAB_OUT'" $(ARGS)
 
 tables status report power remove: install
-	@$(BIN)/python launch.py $@ "output_dir=$$ICL_LAB_OUT" $(ARGS)
+	@$(BIN)/python launch.py $@ "output_dir=$$ICL_LAB_OUT" $(FILTERS)
 
 test: install
 	$(BIN)/python -m pytest --numprocesses=2 $(ARGS)

@@ -1,6 +1,5 @@
 """How often do the gap's 95% intervals cover the long-run gap? The overlap learner answers on TREC.
 
-It also checks the advice of `icl-lab power`.
 Each setting runs many seeds on a large test set. A simulated experiment draws a few of those seeds and some
 of the items, and the gap over all of them is its truth.
 """
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.power import check, draws
+from benchmarks.power import draws
 from benchmarks.run import table
 from icl_lab.analysis import overall, stats
 from icl_lab.cli.compose import compose_cells
@@ -25,7 +24,6 @@ SETTINGS = {
     "fixed, random labels": ["sampling=fixed", "labels=random"],
 }
 ITEMS, EXPERIMENTS = 300, 2000
-GAP = 6
 
 
 def differences(overrides: list[str], seeds: int, resources: Resources) -> np.ndarray:
@@ -67,11 +65,6 @@ def main() -> None:
             for name, population in populations.items()
         }
         print(f"{n_seeds} seeds of {ITEMS} items, in percent and points\n{table(columns)}\n")
-    advice = {name: check(population, GAP, n_seeds=10) for name, population in populations.items()}
-    print(
-        f"How often 10 seeds of the advised size find a gap of {GAP} points; 80% was asked "
-        f"for\n{table(advice)}"
-    )
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
         work = _prepare(job, resources)
 
     def set_up() -> None:
-        store.parts(work.digest).keep_only(work.schema)
+        store.parts(work.digest).keep_only(work.schema, getattr(work, "complete", None))
         try:
             work.set_up(store.parts(work.digest).folder, device)
         except torch.OutOfMemoryError as error:  # whatever can be cut smaller has been

@@ -50,7 +50,7 @@ def read_names(path: Path) -> Names:
     def text(node: Any) -> str:
         if not isinstance(node, yaml.ScalarNode):
             raise refuse(node, "a name must be one text, in quotes if it starts with a bracket")
-        return node.value.strip()
+        return " ".join(node.value.split())
 
     def entries(node: Any) -> dict[str, Any]:
         if node is None or node.value == "":

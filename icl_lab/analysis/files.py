@@ -2,8 +2,10 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from hashlib import sha256
+from itertools import count
 from math import isnan
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from icl_lab.analysis.latex import single_files, to_latex
+from icl_lab.analysis.latex import to_latex
 from icl_lab.analysis.render import to_markdown
 from icl_lab.analysis.study import STUDIES, Sheet, built_in
 from icl_lab.errors import UserError, first_line
-
-SINGLE = "tex"  # the folder with a file for each table
 
 
 @contextmanager
@@ -32,17 +32,30 @@ def writing_to(folder: Path) -> Iterator[None]:
 def remove_stale(folder: Path) -> None:
     """Remove every file that a study could have written here. The user's own files stay."""
     stems = ["missing", r"[\w-]+_means", *(stem for study in STUDIES for stem in built_in(study).STEMS)]
-    stem = f"({'|'.join(stems)})"
-    patterns = {
-        "*": rf"{stem}(\.(csv|parquet|md|tex)|-\d+(-column)?\.(pdf|png))",
-        f"{SINGLE}/*": rf"{stem}-.*\.tex",
-    }
-    for place, ours in patterns.items():
-        for path in folder.glob(place):
-            if re.fullmatch(ours, path.name):
-                path.unlink(missing_ok=True)
+    ours = re.compile(rf"({'|'.join(stems)})(\.(csv|parquet|md|tex)|-\d+(-column)?\.(pdf|png))")
+    for path in folder.glob("*"):
+        if ours.fullmatch(path.name):
+            path.unlink(missing_ok=True)
+
+
+def _signed(path: Path, body: bytes) -> bytes:
+    return b"%% icl_lab %s\n%s" % (sha256(path.name.encode() + body).hexdigest()[:12].encode(), body)
+
+
+def write_singles(folder: Path, files: Iterable[tuple[str, str]]) -> None:
+    """Replace the .tex files of an earlier call. A copy stays, and a file that was edited is set aside."""
+    for path in folder.glob("*.tex"):
+        if (content := path.read_bytes()) == _signed(path, content.partition(b"\n")[2]):
+            path.unlink()
+    for name, text in files:
+        folder.mkdir(parents=True, exist_ok=True)
+        if (path := folder / f"{name}.tex").exists():
+            path.rename(
+                next(own for n in count(1) if not (own := folder / f"{name}.edited-{n}.tex").exists())
+            )
+        path.write_bytes(_signed(path, text.encode()))
     with suppress(OSError):  # only if it is empty
-        (folder / SINGLE).rmdir()
+        folder.rmdir()
 
 
 def _arrow_column(values: list[Any]) -> pa.Array:
@@ -77,8 +90,7 @@ def to_arrow(sheet: Sheet) -> pa.Table:
     return pa.table(columns)
 
 
-def write_sheet(folder: Path, stem: str, sheet: Sheet, remarks: Sequence[str] = ()) -> None:
-    """`remarks` go into the caption of every table that has a file of its own."""
+def write_sheet(folder: Path, stem: str, sheet: Sheet) -> None:
     pq.write_table(to_arrow(sheet), folder / f"{stem}.parquet")
     columns = _columns(sheet)
     with (folder / f"{stem}.csv").open("w", encoding="utf-8", newline="") as file:
@@ -88,6 +100,3 @@ def write_sheet(folder: Path, stem: str, sheet: Sheet, remarks: Sequence[str] = 
     if sheet.tables or sheet.notes:
         (folder / f"{stem}.md").write_text(to_markdown(sheet.tables, sheet.notes), encoding="utf-8")
         (folder / f"{stem}.tex").write_text(to_latex(sheet.tables, sheet.notes), encoding="utf-8")
-    for name, text in single_files(stem, sheet.tables, list(remarks)):
-        (folder / SINGLE).mkdir(exist_ok=True)
-        (folder / SINGLE / f"{name}.tex").write_text(text, encoding="utf-8")

@@ -72,10 +72,12 @@ def to_latex(tables: list[Table], notes: list[str]) -> str:
     return "\n\n".join([_LATEX_START, *map(escape_latex, notes), *floats, r"\icllabend"]) + "\n"
 
 
-def single_files(stem: str, tables: list[Table], remarks: list[str]) -> Iterator[tuple[str, str]]:
-    """Each table's name and text. The name comes from the title, so further runs leave it as it is."""
+def single_files(stem: str, tables: list[Table], remarks: list[str], scope: str) -> Iterator[tuple[str, str]]:
+    """Each table's name, which comes from its title, and its text. `scope` goes into the labels."""
     titles = [table.title.partition(". ")[0] for table in tables]
-    words = [re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-") for title in titles]
+    words = [
+        re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-").removeprefix(f"{stem}-") for title in titles
+    ]
     counts, used = Counter(words), Counter[str]()
     for table, title, own in zip(tables, titles, words, strict=True):
         plain = own and counts[own] == 1 and len(own) <= NAME_LENGTH and title.isascii()
@@ -83,5 +85,6 @@ def single_files(stem: str, tables: list[Table], remarks: list[str]) -> Iterator
         used[name] += 1
         name += f"-{used[name]}" * (used[name] > 1)
         remark = " ".join(filter(None, [table.legend, table.note, *remarks]))
-        start = rf"% Needs booktabs, and graphicx to shrink to the line. Refer to it by \ref{{tab:{name}}}."
-        yield name, "\n".join([start, *_floats(table, remark, f"tab:{name}")]) + "\n"
+        label = ":".join(filter(None, ["tab", scope, name]))
+        start = rf"% Needs booktabs, and graphicx to shrink to the line. Refer to it by \ref{{{label}}}."
+        yield name, "\n".join([start, *_floats(table, remark, label)]) + "\n"

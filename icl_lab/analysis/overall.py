@@ -31,7 +31,9 @@ class Variance(NamedTuple):
         residual = values - values.mean(axis=0) - values.mean(axis=1, keepdims=True) + values.mean()
         noise = float(np.sum(residual**2)) / ((seeds - 1) * (items - 1)) / values.size
         of_items = max(0, float(values.mean(axis=0).var(ddof=1)) / items - noise)
-        return Variance(float(values.mean(axis=1).var(ddof=1)) / seeds, of_items, seeds, items)
+        # Counts of answers can tie by chance, which is no proof that the seeds agree exactly.
+        rounding = 1 / (12 * items**2) if values.dtype.kind == "i" and noise else 0
+        return Variance(max(float(values.mean(axis=1).var(ddof=1)), rounding) / seeds, of_items, seeds, items)
 
     def half_width(self, alpha: float) -> float:
         """Banerjee's rule: each part has its own t quantile.

@@ -25,7 +25,8 @@ from icl_lab.errors import UserError
 from icl_lab.runs.selection import Selection
 from icl_lab.seeds import stream
 
-SEEDS = (2, 3, 5, 10, 20)
+SEEDS = (2, 3, 5, 10, 20, 30, 50, 100, 200, 500)
+ROWS = 3  # of a table, from the fewest seeds that are enough
 # Ten to each factor of two, rounded to two digits.
 SIZES = sorted({int(float(f"{10 * 2 ** (step / 10):.2g}")) for step in range(134)})
 DRAWS = 4000
@@ -89,6 +90,17 @@ def items_needed(spread: Spread, goal: Goal, n_seeds: int, over_seeds: bool = Tr
     return SIZES[at] if at < len(SIZES) else None
 
 
+def _options(spread: Spread, cautious: Spread, goal: Goal) -> list[tuple[int, list[int | None]]]:
+    """From the last number of seeds that is too few, until even the cautious answer has its rows."""
+    found: list[tuple[int, list[int | None]]] = []
+    for n_seeds in SEEDS:
+        needed = [items_needed(own, goal, n_seeds) for own in (spread, cautious)]
+        found = [*(found if needed[0] else []), (n_seeds, needed)]
+        if sum(bool(sizes[1]) for _, sizes in found) == ROWS:
+            break
+    return found
+
+
 def _advice(results: Results, goal: Goal) -> Iterator[str]:
     def shown(needed: int | None) -> str:
         return f"{needed:,}" if needed else "too few seeds"
@@ -107,7 +119,8 @@ def _advice(results: Results, goal: Goal) -> Iterator[str]:
         )
         spread, cautious = Spread.of(values), Spread.of(values, cautious=True)
         if not overall.has_shared_luck(settings):  # every item has its own key, so the items' test is whole
-            body = [[str(n), shown(items_needed(spread, goal, n, over_seeds=False))] for n in (1, *SEEDS)]
+            counts = [1] if isnan(spread.seeds) else [1, *SEEDS[:ROWS]]
+            body = [[str(n), shown(items_needed(spread, goal, n, over_seeds=False))] for n in counts]
             yield to_text(Table(title, ["seeds", "items"], body))
         elif isnan(spread.seeds):
             yield paragraph(
@@ -116,9 +129,7 @@ def _advice(results: Results, goal: Goal) -> Iterator[str]:
                 "on how much the seeds differ: add seed=0,1,2,3,4 to the pilot."
             )
         else:
-            body = [
-                [str(n), *(shown(items_needed(own, goal, n)) for own in (spread, cautious))] for n in SEEDS
-            ]
+            body = [[str(n), *map(shown, needed)] for n, needed in _options(spread, cautious, goal)]
             yield to_text(Table(title, ["seeds", "items", "items, if the pilot's seeds were lucky"], body))
 
 
@@ -140,8 +151,8 @@ def advise(output_dir: Path, *words: str) -> str:
     family = f", in a family of {goal.tests} tests" * (goal.tests > 1)
     start = f"To find a true gap of {goal.gap:g} points {goal.power:.0%} of the time, at p < {ALPHA}{family}:"
     end = (
-        "A table's rows are alternatives, each for the overall test. A pilot with few seeds can understate "
-        f"how much they differ, so plan by the last column. 'too few seeds' means that {SIZES[-1]:,} items "
-        "would not do."
+        "A table's rows are alternatives, each for the overall test; if your test set is smaller, take one "
+        "with more seeds. A pilot can understate how much seeds differ, so where there are two answers, "
+        "plan by the second."
     )
     return "\n\n".join([paragraph(start), *_advice(results, goal), paragraph(end)])

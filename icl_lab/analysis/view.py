@@ -1,10 +1,12 @@
 """What a user asks of the tables and the report, beyond the folder."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from icl_lab.analysis import display
+from icl_lab.files import fingerprint
 from icl_lab.runs.selection import ALIASES, Selection
 
 
@@ -27,3 +29,11 @@ class View:
     def notes(self) -> list[str]:
         said = f"Only the runs with {self.selection} were read, so Holm's family is this selection."
         return [said] if self.selection.wanted else []
+
+    @property
+    def scope(self) -> str:
+        """A name for its files and LaTeX labels, so that one paper can use several views."""
+        pairs = self.selection.wanted | ({"contrast": ",".join(self.contrast)} if self.contrast else {})
+        exact = "-".join(f"{key}-{value}" for key, value in sorted(pairs.items())).replace(",", "+")
+        name = re.sub(r"[^\w.+-]", "-", exact, flags=re.ASCII)[:80]
+        return name if name == exact else f"{name}-{fingerprint(exact)[:6]}"

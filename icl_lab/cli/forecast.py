@@ -43,9 +43,8 @@ def forecast(jobs: Sequence[Job], resources: Resources) -> Iterator[str]:
             )
         if unknown := len(own) - len(known):
             yield (
-                f"No estimate of the time for {unknown} of them: it needs a pre-trained model's finished run "
-                f"in this folder, of the same study, method and scoring, on a {unit}. Run one cell with a "
-                "small limit."
+                f"No time estimate for {unknown} of them: first run one such {unit} cell into this folder, "
+                "with a small limit."
             )
 
 

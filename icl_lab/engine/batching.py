@@ -1,7 +1,7 @@
 """Group requests into batches so that tokens they share are computed once."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from icl_lab.engine.requests import Request
 
 # A shorter prefix is cheaper to compute again in every batch than in a forward pass of its own.
 MIN_KEPT_PREFIX = 64
+MIN_EVENNESS = 0.85  # of two batches side by side, the smaller one's size as a share of the larger's
 
 Tokens = np.ndarray | Sequence[int]
 
@@ -18,6 +19,8 @@ class Batch:
     items: tuple[int, ...]  # indices into the requests; neighbours share the most
     tokens: int  # tokens computed; a kept prefix counts in the first batch that uses it
     prefix: int = 0  # leading tokens of every prompt whose keys and values are kept between batches
+    # Whether a CPU may compute it beside another. The plan decides, since threads change the last bits.
+    halves: bool = False
 
 
 def plan_batches(requests: Sequence[Request], budget: int) -> list[Batch]:
@@ -50,6 +53,10 @@ def plan_batches(requests: Sequence[Request], budget: int) -> list[Batch]:
             batches += fill(family, prefix)
             planned = family.stop
     batches += fill(range(planned, len(order)), 0)
+    for at in range(0, len(batches) - 1, 2):
+        sizes = [0 if batch.prefix else batch.tokens for batch in batches[at : at + 2]]
+        if min(sizes) > MIN_EVENNESS * max(sizes):
+            batches[at : at + 2] = [replace(batch, halves=True) for batch in batches[at : at + 2]]
     return batches
 
 

@@ -49,7 +49,7 @@ class Lanes:
                 torch.set_num_threads(threads // COUNT)
             return one()
 
-        futures = [pool.submit(compute, one) for pool, one in zip(self._pools, passes, strict=True)]
+        futures = [pool.submit(compute, one) for pool, one in zip(self._pools, passes, strict=False)]
         try:
             return [future.result() for future in futures]
         finally:

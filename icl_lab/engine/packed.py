@@ -66,7 +66,7 @@ class PackedScorer:
     def on(self, model: PreTrainedModel) -> "PackedScorer":
         """For a copy of the model that has the same tensors, and so needs no reordered weights of its own."""
         other = copy.copy(self)
-        other.model = model
+        other.model, other.prefix, other.prefix_tokens = model, {}, self.prefix_tokens[:0]
         return other
 
     def token_logprobs(self, requests: Sequence[Request], kept: int) -> Tensor:

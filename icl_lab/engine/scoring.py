@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 
 import numpy as np
 from torch import Tensor
@@ -21,8 +21,6 @@ from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 
 Pass = tuple[Batch, list[Request], AbstractContextManager]
-
-MIN_EVENNESS = 0.85  # of two passes side by side, the smaller one's size as a share of the larger's
 
 
 def score(
@@ -55,10 +53,7 @@ def score_tokens(
 
     Each request is computed on its own, inside `during` of its number, so long ones are best.
     """
-    passes = (
-        (Batch((at,), len(request.prompt) + sum(map(len, request.choices))), [request], during(at))
-        for at, request in enumerate(requests)
-    )
+    passes = ((Batch((at,), 0, halves=True), [request], during(at)) for at, request in enumerate(requests))
     return (logprobs for _, logprobs in _compute(model, passes, dense=True))
 
 
@@ -90,40 +85,36 @@ def _compute(
 def _in_turn(
     model: PreTrainedModel, packed: PackedScorer | None, passes: Iterable[Pass]
 ) -> Iterator[tuple[Batch, Tensor]]:
-    """Two neighbours of about one size run side by side, where neither needs a kept prefix or a context."""
-    waiting, beside, pool = deque[Pass](), None, lanes.Lanes()
+    waiting, scorers, pool = deque[Pass](), list[PackedScorer](), lanes.Lanes()
     upcoming = iter(passes)
     while True:
-        waiting.extend(islice(upcoming, lanes.COUNT - len(waiting)))
+        for one in islice(upcoming, lanes.COUNT - len(waiting)):
+            _check_vocabulary(model, one[1])
+            waiting.append(one)
         if not waiting:
             return
-        for _, members, _ in waiting:
-            _check_vocabulary(model, members)
-        if packed and _go_together(waiting) and lanes.can_split(model):
-            beside = beside or packed.on(lanes.second(model))
-            both = [waiting.popleft() for _ in range(lanes.COUNT)]
+        if packed and _takes_half(waiting[0]) and lanes.can_split(model):
+            scorers = scorers or [packed, packed.on(lanes.second(model))]
+            together = [waiting.popleft() for _ in list(takewhile(_takes_half, waiting))]
             work = [
-                partial(own.token_logprobs, one[1], 0)
-                for own, one in zip((packed, beside), both, strict=True)
+                partial(own.token_logprobs, one[1], 0) for own, one in zip(scorers, together, strict=False)
             ]
-            with evaluating(model), evaluating(beside.model):
+            with evaluating(model), evaluating(scorers[1].model):
                 found = pool.run(work)
-            yield from zip((batch for batch, _, _ in both), found, strict=True)
+            yield from zip((batch for batch, _, _ in together), found, strict=True)
             continue
         batch, members, context = waiting.popleft()
         with evaluating(model), context:
-            logprobs = (
-                packed.token_logprobs(members, batch.prefix)
-                if packed
-                else plain.token_logprobs(model, members)
-            )
+            if packed:
+                logprobs = packed.token_logprobs(members, batch.prefix)
+            else:
+                logprobs = plain.token_logprobs(model, members)
         yield batch, logprobs
 
 
-def _go_together(passes: Sequence[Pass]) -> bool:
-    sizes = [batch.tokens for batch, _, _ in passes]
-    alone = any(batch.prefix or not isinstance(context, nullcontext) for batch, _, context in passes)
-    return len(passes) == lanes.COUNT and not alone and min(sizes) >= MIN_EVENNESS * max(sizes)
+def _takes_half(one: Pass) -> bool:
+    batch, _, context = one
+    return batch.halves and not batch.prefix and isinstance(context, nullcontext)
 
 
 def score_padded(

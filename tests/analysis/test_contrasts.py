@@ -44,7 +44,7 @@ def test_a_contrast_of_gaps_is_the_paired_difference_of_differences(tmp_path):
         )
     assert rows["gap, nonbijective"]["overall_ci_low"] > 0
     write_tables(tmp_path)
-    assert not list(tmp_path.glob("tables/**/contrasts*"))
+    assert not list(tmp_path.glob("tables/contrasts*"))
 
 
 def test_with_one_seed_a_contrast_of_accuracy_is_mcnemars_test(tmp_path):
@@ -82,7 +82,8 @@ def test_what_follows_from_a_setting_may_differ_with_it(tmp_path, along, changes
     pair(tmp_path)
     pair(tmp_path, changes)
     pair(tmp_path, {"dataset": "other"})
-    table = load_table(tmp_path, "contrasts", f"contrast={along}")
+    with pytest.warns(UserWarning, match="other.*is in no contrast.*also differs in dataset"):
+        table = load_table(tmp_path, "contrasts", f"contrast={along}")
     assert table[["value", "against", "dataset"]].values.tolist() == [[value, against, "sst2"]] * 3
 
 
@@ -99,6 +100,15 @@ def test_any_two_ciphers_can_be_compared(tmp_path):
     }
 
 
+def test_ciphers_are_contrasted_as_in_a_gap_and_only_from_the_same_inputs(tmp_path):
+    pair(tmp_path, inputs="a")
+    classify_run(tmp_path, {"seed": 1}, inputs="a")
+    classify_run(tmp_path, {"seed": 1, "cipher": "nonbijective"}, inputs="b")
+    write_tables(tmp_path, "contrast=cipher")
+    (row,), (gap,) = read_rows(tmp_path, "contrasts"), read_rows(tmp_path, "gaps")
+    assert (row["n_seeds"], row["difference"]) == (1, gap["gap"])
+
+
 def test_a_seed_that_one_side_lacks_is_left_out_and_named(tmp_path):
     runs(tmp_path, {"shots": 5}, (0.5, 0.5), 2), runs(tmp_path, {"shots": 9}, (0.5, 0.6), 3)
     assert "only one side has seed 2" in " ".join(write_tables(tmp_path, "contrast=shots").split())
@@ -109,9 +119,9 @@ def test_a_seed_that_one_side_lacks_is_left_out_and_named(tmp_path):
     ("along", "words"),
     [
         ("shot", "Did you mean 'shots'"),
-        ("shuffle", "the same shuffle"),
+        ("shuffle", "no run with another shuffle"),
         ("seed", "no meaning"),
-        ("shots", "also differ in sampling.*contrast=shots,sampling"),
+        ("shots", "also differs in sampling.*contrast=shots,sampling"),
     ],
 )
 def test_a_contrast_that_cannot_be_made_says_why_and_keeps_the_tables(tmp_path, along, words):

@@ -83,6 +83,14 @@ def test_the_interval_of_a_coverage_group_covers_its_gap():
     assert 0.92 <= np.mean(covered) <= 0.99
 
 
+def test_a_coverage_group_that_one_seed_fills_has_no_overall_interval(tmp_path):
+    for seed, share in enumerate([1.0, 0.1, 0.1]):
+        pair(tmp_path, {"seed": seed}, columns={"query_coverage": [share] * 100})
+    assert "by coverage" in write_tables(tmp_path)
+    rows = read_rows(tmp_path, "coverage")
+    assert [(row["n_seeds"], row["overall_ci_low"] is None) for row in rows] == [(2, False), (1, True)]
+
+
 def test_flipped_texts_stay_text_in_the_report(tmp_path):
     for cipher, correct in {"bijective": [1, 0, 1], "nonbijective": [1, 1, 1]}.items():
         texts = {"query": ["same", HOSTILE, "same"], "query_as_shown": ["same", cipher[::-1], "same"]}

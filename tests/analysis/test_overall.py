@@ -81,3 +81,9 @@ def test_the_other_measures_widen_too(tmp_path):
     for row, name in ((gap, "logprob_"), (gap, "auc_"), (bijective, "acc_")):
         narrow, wide = (row[f"{name}{kind}ci_high"] - row[f"{name}{kind}ci_low"] for kind in ("", "overall_"))
         assert wide > 4 * narrow > 0
+
+
+def test_two_seeds_that_tie_prove_no_more_than_two_that_nearly_do():
+    values = np.zeros((2, 100), int)
+    values[0, :12] = values[1, 12:24] = 1
+    assert overall.p_value(values, 1e-7) > 0.005

@@ -1,22 +1,13 @@
-import numpy as np
 import pytest
 
-from benchmarks.power import found_share, true_spread
+from benchmarks.power import found_share, population, true_spread
 from icl_lab.analysis.power import Goal, Spread, advise, items_needed
 from icl_lab.errors import UserError
 from tests.analysis.synthetic import pair
 
 
-def population(seed_spread):
-    """(seeds, items) of differences, with a gap near 8 points."""
-    rng = np.random.default_rng(0)
-    gaps = 0.08 + rng.uniform(-1, 1, (200, 1)) * seed_spread + rng.uniform(-0.15, 0.15, 3000)
-    draws = rng.random(gaps.shape)
-    return (draws < 0.2 + gaps / 2).astype(int) - (draws > 0.8 + gaps / 2)
-
-
 @pytest.mark.parametrize(
-    ("seed_spread", "n_seeds", "over_seeds"), [(0, 1, False), (0, 3, True), (0.08, 10, True)]
+    ("seed_spread", "n_seeds", "over_seeds"), [(0, 1, False), (0, 3, True), (0.04, 10, True)]
 )
 def test_the_advised_size_finds_the_gap_as_often_as_asked(seed_spread, n_seeds, over_seeds):
     values = population(seed_spread)
@@ -27,14 +18,14 @@ def test_the_advised_size_finds_the_gap_as_often_as_asked(seed_spread, n_seeds, 
 
 def test_a_large_pilot_finds_the_three_variances():
     """Those of the two uniform distributions, and of an answer that differs 40% of the time."""
-    items, seeds = 0.15**2 / 3, 0.08**2 / 3
-    assert Spread.of(population(0.08)) == pytest.approx(
-        (items, seeds, 0.4 - 0.08**2 - items - seeds), rel=0.15
+    items, seeds = 0.15**2 / 3, 0.04**2
+    assert Spread.of(population(0.04)) == pytest.approx(
+        (items, seeds, 0.4 - 0.06**2 - items - seeds), rel=0.15
     )
 
 
 def test_more_items_cannot_make_up_for_seeds_that_differ():
-    spread = Spread.of(population(0.08))
+    spread = Spread.of(population(0.04))
     assert items_needed(spread, Goal(8), 3) is None
     needed = [
         items_needed(spread, goal, 20) for goal in (Goal(8), Goal(8, power=0.95), Goal(8, 0.95, tests=10))

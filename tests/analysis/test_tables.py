@@ -223,6 +223,19 @@ def test_a_tables_file_keeps_its_name_as_runs_are_added(tmp_path):
     assert before < {path.name for path in tmp_path.glob("tables/tex/*")}
 
 
+def test_single_files_of_other_selections_copies_and_edits_all_stay(tmp_path):
+    pair(tmp_path), pair(tmp_path, {"labels": "random"})
+    write_tables(tmp_path, "labels=gold")
+    ours = tmp_path / "tables/tex/labels-gold/accuracy-sst2-accuracy.tex"
+    text = ours.read_text()
+    assert "{tab:labels-gold:accuracy-sst2-accuracy}" in text
+    (copy := ours.with_name("accuracy-final.tex")).write_text(text)
+    ours.write_text(text + "mine")
+    write_tables(tmp_path, "labels=gold"), write_tables(tmp_path, "labels=random"), write_tables(tmp_path)
+    assert ours.read_text() == copy.read_text() == text
+    assert ours.with_suffix(".edited-1.tex").read_text() == text + "mine"
+
+
 def test_long_model_paths_are_shortened_and_fit(tmp_path):
     for run in ("first", "second" * 20):
         for seed in range(2):

@@ -6,7 +6,7 @@ import torch
 from accelerate import dispatch_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from icl_lab.engine import cpu, devices, lanes, models, packed, scoring
+from icl_lab.engine import batching, cpu, devices, lanes, models, packed
 from icl_lab.engine.batching import plan_batches
 from icl_lab.engine.scoring import score, score_plain
 from icl_lab.errors import UserError
@@ -252,7 +252,7 @@ def side_by_side(monkeypatch):
     """Two threads. Fills with a 1 for each two passes that run at once."""
     threads, pairs, run = torch.get_num_threads(), [], lanes.Lanes.run
     monkeypatch.setattr(lanes.Lanes, "run", lambda self, passes: pairs.append(1) or run(self, passes))
-    monkeypatch.setattr(scoring, "MIN_EVENNESS", 0)
+    monkeypatch.setattr(batching, "MIN_EVENNESS", 0)
     torch.set_num_threads(2)
     yield pairs
     after = torch.get_num_threads()
@@ -266,6 +266,10 @@ def test_passes_side_by_side_equal_plain_ones_and_leave_the_model_alone(architec
     expected, before = plain_all(model, REQUESTS), snapshot(model)
     assert distance(score_all(model, REQUESTS, 1), expected) < 1e-4
     assert side_by_side and snapshot(model) == before
+    batches = plan_batches(REQUESTS, 1)
+    whole = dict(score(model, REQUESTS, batches))
+    for batch, scores in score(model, REQUESTS, batches[1::2]):  # as after a resume, or on a second rank
+        assert np.array_equal(scores[0], whole[batch][0])
     rounded = score_all(model.bfloat16(), REQUESTS, 1)
     side_by_side.clear()
     lengths = input_lengths(models.blocks(model)[0].mlp)

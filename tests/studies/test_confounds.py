@@ -96,6 +96,6 @@ def test_a_dry_run_scales_the_folders_own_timings(lab, model_folder, capsys):
     assert rate > 2 and "scaled from another model" in said
 
     on_gpus = ("cluster=slurm", "device=cuda", "model.gpus=2")
-    assert "No estimate" in forecast(*on_gpus)[1]
+    assert "No time estimate" in forecast(*on_gpus)[1]
     path.write_text(json.dumps(json.loads(path.read_text()) | {"gpus": 1}))
     assert forecast(*on_gpus)[0] == (pytest.approx(2, rel=0.01), "GPU")

@@ -20,6 +20,7 @@ GAP_COLUMNS = (
     *("gap", "ci_low", "ci_high", "p_value", "p_holm", "holm_family"),
     *("overall_ci_low", "overall_ci_high", "overall_p", "overall_p_holm", "overlap_gap", "gap_over_overlap"),
 )
+WORTH_SPLITTING = 100  # items, from which the gap by coverage is printed too
 ACCURACY_COLUMNS = (*PLACE, "cipher", "n_items", "n_seeds", "acc", "acc_ci_low", "acc_ci_high")
 
 
@@ -59,7 +60,9 @@ def analyse(runs: list[StoredRun], contrast: tuple[str, ...] = ()) -> Analysis:
     sets = {frozen(settings) for settings, _ in compared}
     others = [row for settings, row in results.gaps if frozen(settings) not in sets]
     printed: list[Table | str] = [*layouts.gap_tables(others), *layouts.control_tables(others)]
-    printed += notes if others else []
+    large = {describe(row) for row in others if row["n_items"] >= WORTH_SPLITTING}
+    split = layouts.coverage_tables([row for row in results.coverage if describe(row) in large])
+    printed += [*split, *(notes if others else []), *[layouts.BY_COVERAGE] * bool(split)]
     if results.coverage:
         on_coverage = [layouts.BY_COVERAGE, *layouts.luck_notes(results.coverage), *common]
         sheets["coverage"] = Sheet(

@@ -25,6 +25,7 @@ from icl_lab.analysis.render import Columns, listing, number, p_text
 from icl_lab.analysis.study import Missing, Row, Sheet
 from icl_lab.errors import UserError, suggest
 from icl_lab.runs.format import Settings
+from icl_lab.runs.selection import UNSAID
 
 # Beside a setting's own sub-keys, those that cannot stay as they are when it changes.
 FOLLOWERS = {
@@ -86,6 +87,8 @@ def _order(side: Side, keys: list[str]) -> list[Any]:
         if key == "model":  # a model is set against the control, and against a smaller one
             return side.place["model"] != "overlap", *model_order(side.place)
         value = side.settings.get(key)
+        if key == "cipher":  # so that a difference has the sign of the gap
+            return value == TREATED, value != "none", value
         is_number = isinstance(value, int | float)
         return value is not None, value not in FIRST, is_number, value if is_number else natural(str(value))
 
@@ -112,6 +115,10 @@ def _compare(first: Side, second: Side, name: str, missing: list[Missing]) -> Ro
     seeds = sorted(first.runs.keys() & second.runs.keys())
     if alone := sorted(first.runs.keys() ^ second.runs.keys()):
         missing.append(Missing(name, f"only one side has seed {', '.join(map(str, alone))}: left out."))
+    for seed in list(seeds) if differing([first.settings, second.settings]) == ["cipher"] else []:
+        if len({str(side.runs[seed][0].inputs) for side in (first, second)} - {"None"}) > 1:
+            missing.append(Missing(name, f"the prompts of seed {seed} came from different inputs: left out."))
+            seeds.remove(seed)
     runs = [run for side in (first, second) for seed in seeds for run in side.runs[seed]]
     if not runs:
         return {}
@@ -130,29 +137,23 @@ def _compare(first: Side, second: Side, name: str, missing: list[Missing]) -> Ro
     }
 
 
-def _refuse(sides: list[Side], along: tuple[str, ...]) -> UserError:
-    known = set[str]().union(*(side.settings for side in sides))
-    for key in set(along) - known:
-        return UserError(f"contrast={key}: no run has that setting. {suggest(key, known)}")
-    sets = list({frozen(side.settings): side.settings for side in sides}.values())[:200]
-    apart = [
-        [key for key in differing(list(pair)) if not _varies(key, along)]
-        for pair in combinations(sets, 2)
-        if differing(list(pair), along)
-    ]
-    name = ",".join(along)
-    if not apart:
-        return UserError(
-            f"contrast={name}: every selected run has the same {name}. Run or select another value."
-        )
-    if not (closest := min(apart, key=len)):
-        return UserError(
-            f"contrast={name}: the run sets to compare share no cipher and seed. Run the same ones."
-        )
-    return UserError(
-        f"contrast={name}: no two run sets differ in that alone. The closest also differ in "
-        f"{', '.join(closest)}. Run them alike, or let that vary too: "
-        f"contrast={','.join([*along, *closest])}."
+def _why_alone(own: list[Side], sides: list[Side], along: tuple[str, ...]) -> str:
+    """Why these sides have no partner."""
+    name, apart = ",".join(along), list[list[str]]()
+    for first in own[:20]:
+        for second in (side for side in sides if differing([first.settings, side.settings], along)):
+            others = [key for key in differing([first.settings, second.settings]) if not _varies(key, along)]
+            if first.measure == second.measure and first.runs.keys() & second.runs.keys():
+                apart.append(others)
+    if not (closest := min(apart, key=len, default=None)):
+        return f"no run with another {name} has the same cipher, seed and items. Run or select one."
+    fix = (
+        ""
+        if REFUSED.keys() & set(closest)
+        else f", or let that vary too: contrast={name},{','.join(closest)}"
+    )
+    return (
+        f"the closest run set with another {name} also differs in {', '.join(closest)}. Run them alike{fix}."
     )
 
 
@@ -160,6 +161,9 @@ def contrast_rows(results: Results, along: tuple[str, ...]) -> list[Row]:
     for key in REFUSED.keys() & set(along):
         raise UserError(f"contrast={key} has no meaning. {REFUSED[key]}")
     sides, rows = list(_sides(results, along)), list[Row]()
+    known = set(UNSAID).union(*(side.settings for side in sides))
+    for key in set(along) - known:
+        raise UserError(f"contrast={key}: no run has that setting. {suggest(key, known)}")
     fixed = [without(side.settings, [k for k in side.settings if _varies(k, along)]) for side in sides]
     names = names_apart_from([{"model": "", **own} for own in fixed], lambda key: False)
     groups = group_by(range(len(sides)), lambda at: (frozen(fixed[at]), sides[at].measure)).values()
@@ -175,7 +179,12 @@ def contrast_rows(results: Results, along: tuple[str, ...]) -> list[Row]:
             if found := _compare(first, second, name, results.missing):
                 rows.append(with_settings(row | found, common))
     if not rows:
-        raise _refuse(sides, along)
+        raise UserError(f"contrast={','.join(along)}: {_why_alone(sides, sides, along)}")
+    partnered = {frozen(sides[at].settings) for group in groups if len(group) > 1 for at in group}
+    for settings, own in group_by(sides, lambda side: frozen(side.settings)).items():
+        if settings not in partnered:
+            why = f"is in no contrast: {_why_alone(own[:1], sides, along)}"
+            results.missing.append(Missing(describe(own[0].place), why))
     paired.adjust(rows, rows)
     return sorted(rows, key=lambda row: (display.entry("dataset", row["dataset"])[0], natural(describe(row))))
 
@@ -190,7 +199,7 @@ def contrast_sheet(rows: list[Row]) -> Sheet:
         "95% interval": layouts.shown_interval,
         "p": lambda row: p_text(row["p_value"]),
         "overall p": lambda row: p_text(row["overall_p"]),
-        "Holm p": lambda row: p_text(row["overall_p_holm"]),
+        "adj. p": lambda row: p_text(row["overall_p_holm"]),
     }
     tables = [
         listing(

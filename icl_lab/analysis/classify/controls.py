@@ -65,11 +65,13 @@ def by_coverage(treated: list[Items], baseline: list[Items], shared_luck: bool) 
         if not (items := inside.any(axis=0)).any():
             continue
         # Another key puts an item into another group, so this is a ratio, and these are its linear terms.
-        gap, weights = differences[inside].mean(), inside[:, items] / inside[:, items].mean()
-        terms = gap + weights * (differences[:, items] - gap)
+        present = np.ix_(seeds := inside.any(axis=1), items)
+        gap, weights = differences[inside].mean(), inside[present] / inside[present].mean()
+        terms = gap + weights * (differences[present] - gap)
         yield {
             "coverage": name,
             "n_items": int(items.sum()),
+            "n_seeds": int(seeds.sum()),
             "share": 100 * float(inside.mean()),
             **overall.columns("gap", "", terms, stats.gap_interval(terms.mean(axis=0)), (-1, 1), shared_luck),
         }

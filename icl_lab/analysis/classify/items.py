@@ -30,6 +30,7 @@ class Items:
     one_answer: float  # the share of the items that got the commonest answer
     control: np.ndarray | None = None  # as `correct`, for the overlap learner on the same prompts
     coverage: np.ndarray | None = None  # NaN for a query with nothing to cipher
+    inputs: object = None  # the digest of what its arms must have in common
 
 
 Arms = dict[str, dict[int, Items]]  # by cipher and seed
@@ -92,6 +93,7 @@ def read_items(run: StoredRun) -> Items:
         one_answer=_commonest_share(predictions),
         control=(table["overlap_prediction"].to_numpy() == labels).astype(int) if has_control else None,
         coverage=table["query_coverage"].to_numpy().astype(float) if "query_coverage" in present else None,
+        inputs=run.provenance.get("inputs"),
     )
 
 

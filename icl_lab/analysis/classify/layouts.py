@@ -26,10 +26,9 @@ GAP_IS = "Gap = accuracy under the learnable (bijective) cipher minus accuracy u
 READING = f"{GAP_IS} If its 95% interval includes 0, the run shows no clear difference."
 CONTROL = "overlap is a control with no pre-training: its gap is what matching tokens alone achieves."
 OVERALL = "With two or more seeds, an interval covers the luck of both the items and the seeds."
-ONE_SEED = (
-    "With one seed, an interval holds that seed's key and shared demonstrations fixed, and no gap gets **. "
-    "Add seed=0,1,2,3,4 to the sweep to cover their luck."
-)
+HELD_FIXED = "With one seed, an interval holds that seed's key and shared demonstrations fixed."
+ONE_SEED = f"{HELD_FIXED} No gap then gets **. Add seed=0,1,2,3,4 to the sweep to cover their luck."
+SHARPER_ARE = "The log-probability gap is in nats and the AUC gap in points, each with its 95% interval."
 ENTRY = "An entry gives the bijective accuracy in percent, and in brackets the gap in points."
 ENTRIES = f"{ENTRY} 'missing' marks one that lacks an arm; an empty one was not run."
 
@@ -67,7 +66,7 @@ def luck_notes(rows: list[Row], prefix: str = "") -> list[str]:
 
 def luck_legend(rows: list[Row], prefix: str = "") -> list[str]:
     """The same for a caption, whose reader has no sweep to add to."""
-    return [note.partition(", and no gap")[0].removesuffix(".") + "." for note in luck_notes(rows, prefix)]
+    return [HELD_FIXED if note == ONE_SEED else note for note in luck_notes(rows, prefix)]
 
 
 def shown_interval(row: Row, prefix: str = "", spec: str = "+.1f") -> str:
@@ -184,7 +183,7 @@ GAP: Columns = {
     "95% interval": shown_interval,
     "p": lambda row: p_text(row["p_value"]),
     "overall p": lambda row: p_text(row["overall_p"]),
-    "Holm p": lambda row: p_text(row["overall_p_holm"]),
+    "adj. p": lambda row: p_text(row["overall_p_holm"]),
 }
 SHARPER: Columns = {
     "log-prob. gap": lambda row: (
@@ -245,7 +244,10 @@ def control_tables(gaps: list[Row]) -> list[Table]:
 
 def sharper_tables(gaps: list[Row]) -> list[Table]:
     tables = _titled(gaps, ", further measures (pairs are bijective / baseline)")
-    return [listing(title, same, PLACE | SHARPER) for title, same in tables.items()]
+    return [
+        listing(title, same, PLACE | SHARPER, legend=" ".join([SHARPER_ARE, *luck_legend(same)]))
+        for title, same in tables.items()
+    ]
 
 
 def coverage_tables(rows: list[Row]) -> list[Table]:

@@ -45,7 +45,8 @@ class Blanks:
                     ids[at] = blank = self.prompts[at].request.prompt
                     common = min(common_length(ids[item], blank), len(blank) - 1)
                     prefix, tokens = min(prefix, common), tokens + len(blank) - common
-        return Batch(tuple(sorted(ids, key=lambda at: ids[at].astype(">u4").tobytes())), tokens, prefix)
+        items = tuple(sorted(ids, key=lambda at: ids[at].astype(">u4").tobytes()))
+        return replace(batch, items=items, tokens=tokens, prefix=prefix)
 
     def split(self, batch: Batch, answers: Sequence[Answer]) -> Iterator[Answer]:
         """From the answers of `joined(batch)`, those of `batch`, each with its lean."""

@@ -148,9 +148,22 @@ class Classification(ItemWork):
         blanks = builder.build_instead(query, blanked(query), alone=self._lessons is not None)
         return [blank for blank in blanks if len(blank.roles)]  # with no template or BOS, one is empty
 
+    def complete(self, row: Row) -> Row:
+        """A saved row with those later columns that do not need the model."""
+        return {"calibration_logprobs": None} | self._of_prompt(self.item_ids.index(row["item_id"])) | row
+
     def _row(self, item: int, answer: Answer) -> Row:
+        prediction = answer.prediction(self._prompts[item].choices)
+        return self._of_prompt(item) | {
+            "logprobs": answer.logprobs,
+            "prediction": prediction,
+            "correct": prediction == self._prompts[item].label,
+            "generated": answer.generated,
+            "calibration_logprobs": answer.lean,
+        }
+
+    def _of_prompt(self, item: int) -> Row:
         prompt, query = self._prompts[item], self._items[item]
-        prediction = answer.prediction(prompt.choices)
         inputs = prompt.query_start + np.flatnonzero(prompt.roles[prompt.query_start :] != TEMPLATE)
         shown = prompt.request.prompt[inputs[0] : inputs[-1] + 1].tolist() if len(inputs) else []
         return {
@@ -159,16 +172,11 @@ class Classification(ItemWork):
             "demo_labels": prompt.demo_labels,
             "prompt_ids": prompt.request.prompt,
             "choice_ids": prompt.request.choices,
-            "logprobs": answer.logprobs,
             "label": prompt.label,
-            "prediction": prediction,
-            "correct": prediction == prompt.label,
-            "generated": answer.generated,
             "n_prompt_tokens": len(prompt.roles),
             "n_input_tokens": np.count_nonzero(prompt.roles != TEMPLATE),
             "n_ciphered_tokens": np.count_nonzero(prompt.roles == CIPHERED),
             "n_dropped_demos": prompt.n_dropped,
-            "calibration_logprobs": answer.lean,
             "overlap_prediction": vote(prompt).prediction(prompt.choices) if self._has_control else None,
             "query_coverage": prompt.coverage,
             "query": query.text[query.spans[0][0] : query.spans[-1][1]] if query.spans else "",
