@@ -1,6 +1,6 @@
 """From a hub id or folder to a pinned checkpoint on disk: revision, tokenizer and size, without weights."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,9 @@ from icl_lab.files import cache_dir, file_fingerprint, fingerprint, read_json, w
 
 SMALL_FILES = ("*.json", "*.txt", "*.model", "*.jinja")
 WEIGHT_FORMATS = (("model", "safetensors"), ("pytorch_model", "bin"))  # in order of preference
+# transformers also reads these: an adapter beside the weights, which it applies, and further templates.
+ADAPTER = ("adapter_model.safetensors", "adapter_model.bin")
+OTHER_FILES = (*ADAPTER, "additional_chat_templates/*.jinja")
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,14 @@ class Checkpoint:
                 "command with prefetch=true on a machine with network access."
             )
 
+    def check_unchanged(self) -> None:
+        """After loading: a trainer may have saved into the folder since the runs were named."""
+        if not self.on_hub and _local(self.folder).revision != self.revision:
+            raise UserError(
+                f"The files in {self.folder} changed after this sweep began, so its runs would be named "
+                "after other weights. Repeat the command, best on a copy that nothing writes to."
+            )
+
     def _read(self, what: str, auto_class: Any) -> Any:
         try:
             return auto_class.from_pretrained(self.folder, trust_remote_code=False)
@@ -143,9 +154,19 @@ def _files(folder: Path, patterns: Sequence[str]) -> list[Path]:
     return sorted(path for pattern in patterns for path in folder.glob(pattern))
 
 
+def _named_weights(folder: Path) -> Iterator[Path]:
+    """A config or an index can send transformers to files of any name."""
+    for path in (folder / "config.json", *folder.glob("*.index.json")):
+        if isinstance(found := read_json(path), dict):
+            shards = found["weight_map"].values() if isinstance(found.get("weight_map"), dict) else ()
+            names = [found.get("transformers_weights"), *shards]
+            yield from (folder / name for name in names if isinstance(name, str) and not name.startswith("/"))
+
+
 def _local(folder: Path) -> Checkpoint:
     weights = [f"{stem}*.{suffix}" for stem, suffix in WEIGHT_FORMATS]
-    content = {path.name: file_fingerprint(path) for path in _files(folder, [*SMALL_FILES, *weights])}
+    files = {*_files(folder, [*SMALL_FILES, *weights, *OTHER_FILES]), *_named_weights(folder)}
+    content = {str(path.relative_to(folder)): file_fingerprint(path) for path in files if path.is_file()}
     return Checkpoint(str(folder), folder, revision=fingerprint(content), on_hub=False)
 
 

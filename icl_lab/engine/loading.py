@@ -1,5 +1,6 @@
 """Load a causal language model, whole and on the devices asked for."""
 
+import re
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,12 @@ from icl_lab.engine.spreading import spread_over
 from icl_lab.errors import UserError, first_line, suggest
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+# Leftovers that have no part in predicting a text's next token.
+HARMLESS = re.compile(
+    r"\.(masked_bias|causal_mask|inv_freq|position_ids)$|\.(attn|attention)\.bias$"  # constants, once saved
+    r"|(^|\.)(v_head|value_head|multiple_choice_head|mtp)\."  # heads for other purposes
+    r"|(^|\.)(vision_tower|vision_model|visual|multi_modal_projector|audio_tower)\."
+)
 
 
 def auto_dtype(device_type: str) -> str:
@@ -83,6 +90,12 @@ def load_model(
         raise UserError(
             f"The checkpoint '{source}' lacks {len(missing)} of the model's weights, such as {missing[0]}, "
             "and they would be random. Use a complete checkpoint of a causal language model."
+        )
+    if unused := sorted(key for key in report["unexpected_keys"] if not HARMLESS.search(key)):
+        raise UserError(
+            f"The checkpoint '{source}' has {len(unused)} weights that its architecture would ignore, such "
+            f"as {unused[0]}. Check that config.json belongs to these weights, and merge an adapter before "
+            "saving."
         )
     return model.eval()
 

@@ -92,7 +92,9 @@ class Resources:
             self._model = None
             release()
             checkpoint.fetch_weights()
-            self._model = (checkpoint, wanted), load_model(*wanted)
+            model = load_model(*wanted)
+            checkpoint.check_unchanged()
+            self._model = (checkpoint, wanted), model
         return self._model[1]
 
     def _unit_key(self, cell: Cell) -> list[object]:

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -41,6 +43,28 @@ def test_a_missing_weight_is_not_filled_at_random(folder, name):
     save_file(weights, folder / "model.safetensors", metadata={"format": "pt"})
     with pytest.raises(UserError, match=f"lacks 1 .* {name}"):
         load(folder)
+
+
+def test_a_config_with_too_few_layers_is_refused(folder):
+    tiny_model("llama", num_hidden_layers=1).config.save_pretrained(folder)
+    with pytest.raises(UserError, match=r"would ignore, such as model\.layers\.1\."):
+        load(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "harmless"),
+    [
+        ("model.layers.0.self_attn.q_proj.lora_A.default.weight", False),
+        ("model.layers.0.self_attn.q_proj.bias", False),
+        ("model.layers.0.self_attn.rotary_emb.inv_freq", True),
+        ("v_head.summary.weight", True),
+    ],
+)
+def test_only_leftovers_that_are_known_to_be_harmless_are_ignored(folder, name, harmless):
+    weights = load_file(folder / "model.safetensors")
+    save_file(weights | {name: torch.ones(2)}, folder / "model.safetensors", metadata={"format": "pt"})
+    with nullcontext() if harmless else pytest.raises(UserError, match=name):
+        assert torch.equal(load(folder).lm_head.weight, weights["lm_head.weight"])
 
 
 @pytest.mark.parametrize("file", ["model.safetensors", "config.json"])
