@@ -15,7 +15,7 @@ export ICL_LAB_OUT := $(value OUT)
 # In `make run report ARGS=...`, the keys are the sweep's.
 FILTERS = $(if $(filter run doctor,$(MAKECMDGOALS)),,$(ARGS))
 
-.PHONY: run install python torch doctor tables status report power remove test test-slurm test-install test-lowest check bench
+.PHONY: run install python torch doctor tables status report power remove test test-all test-slurm test-install test-lowest check bench
 
 run: install
 	$(BIN)/python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6 "output_dir='$$ICL_LAB_OUT'" $(ARGS)
@@ -56,7 +56,11 @@ test: install
 
 test-slurm: install
 	$(BIN)/python -c 'import icl_lab.checkpoints as c; c.find_checkpoint("distilbert/distilgpt2", None).fetch_weights()'
-	tests/slurm/in-private-network $(BIN)/python -m pytest -m slurm tests/slurm $(ARGS)
+	tests/slurm/in-private-network $(BIN)/python -m pytest -m 'slurm and not slow' tests/slurm $(ARGS)
+
+test-all:
+	$(MAKE) test ARGS="-m 'not slurm'"
+	$(MAKE) test-slurm ARGS="-m slurm"
 
 test-install: install
 	tests/installed/check $(BIN)/python

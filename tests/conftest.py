@@ -1,3 +1,4 @@
+import gc
 import io
 import json
 import os
@@ -18,6 +19,12 @@ HUB_TOKENIZERS = {
     "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",  # byte-level BPE, with a chat template
     "gpt2": "distilbert/distilgpt2",  # byte-level BPE that merges newlines otherwise
 }
+
+
+def pytest_collection_finish():
+    """Loading a model collects garbage, which need not search the libraries each time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def demo_rows(split):

@@ -28,6 +28,11 @@ def composed(*overrides):
     return compose_cell(overrides)
 
 
+def slow_unless(quick, cases):
+    """Parameters, of which only `make test-all` runs those that are not `quick`."""
+    return [pytest.param(case, marks=[] if quick(case) else pytest.mark.slow) for case in cases]
+
+
 def run_generated(out, *overrides):
     """A study that needs no model or data, at tiny size unless the overrides say otherwise."""
     tiny = [
@@ -81,10 +86,7 @@ class Lab:
         ]
         if not any(word.startswith("frequencies=") for word in more):
             basics += ["frequencies=file", f"frequencies.path='{self.corpus}'"]
-        if any(
-            word.startswith(("model=overlap", "model=unigram", "model=bigram", "model=trigger"))
-            for word in more
-        ):
+        if any(word.startswith(("model=overlap", "model=unigram", "model=bigram")) for word in more):
             basics[1] = f"model.tokenizer='{self.model}'"
         words = [*basics, f"output_dir='{self.out}'", *more]
         return list({word.partition("=")[0]: word for word in words}.values())

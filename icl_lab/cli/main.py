@@ -1,6 +1,7 @@
 """`python launch.py` and `icl-lab`. Imports wait until needed, so help, tables and status skip torch."""
 
 import argparse
+import gc
 import io
 import logging
 import os
@@ -14,6 +15,7 @@ READERS = ("tables", "status", "report", "power", "remove")
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the default, collecting takes much of the time to import torch
     logging.getLogger("icl_lab").addHandler(logging.StreamHandler())
     logging.getLogger("icl_lab").setLevel(logging.INFO)
     logging.getLogger("icl_lab").propagate = False

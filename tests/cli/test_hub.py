@@ -48,6 +48,7 @@ def refusing_hub(monkeypatch, tmp_path):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_gated_and_unknown_sources_are_named_with_the_fix(lab, refusing_hub):
     refusing_hub()
     models = f"model.id=someone/gated,someone/unknown,{lab.model}"

@@ -29,6 +29,7 @@ def test_callbacks_and_variables_reach_each_cell(lab, tmp_path, trouble):
     assert heard.read_text().split() == ["multirun_start", "multirun_end"]
 
 
+@pytest.mark.slow
 def test_a_variable_is_set_before_the_libraries_read_it(lab, tmp_path):
     cache = tmp_path / "elsewhere"
     code, output = lab.launch(

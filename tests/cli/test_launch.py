@@ -9,6 +9,7 @@ import pytest
 
 from icl_lab.cli.compose import compose_cells
 from icl_lab.cli.main import run
+from icl_lab.config import WITHOUT_WEIGHTS
 from icl_lab.errors import UserError
 from icl_lab.prompts.encoding import Encoder
 from icl_lab.studies import resources
@@ -47,9 +48,9 @@ def test_the_papers_grid_gives_each_data_set_its_rate():
 
 def test_every_model_has_a_config_and_large_ones_ask_for_gpus():
     cells = compose_cells(["~site", "model=glob(*)", "cluster=slurm"])
-    assert len({cell.model.id for cell in cells}) == 14
+    assert len({cell.model.id for cell in cells}) == len(cells) == 21
     unusual = {cell.model.id: cell.cluster.gpus for cell in cells if cell.cluster.gpus != 1}
-    assert unusual == {"meta-llama/Llama-3.1-70B": 4, "overlap": 0}
+    assert unusual == {"meta-llama/Llama-3.1-70B": 4, **dict.fromkeys(WITHOUT_WEIGHTS, 0)}
 
 
 def test_a_site_file_makes_slurm_the_default():
@@ -152,7 +153,7 @@ def test_a_dry_run_lists_cells_and_tokens_and_writes_nothing(lab, monkeypatch, c
     monkeypatch.delattr(resources, "load_model")
     capsys.readouterr()
     assert lab.run("batch_tokens=1", "seed=1", "cipher=bijective,nonbijective", "dry_run=true") == 0
-    done, to_run, total = capsys.readouterr().out.splitlines()
+    done, to_run, total, _ = capsys.readouterr().out.splitlines()
     assert done.startswith("done") and to_run.startswith("to run") and len(lab.folders()) == 1
     assert int(re.search(r"about ([\d,]+) tokens", total)[1].replace(",", "")) == pytest.approx(
         tokens, rel=0.1

@@ -21,6 +21,7 @@ from icl_lab.studies import resources
 from icl_lab.tasks import loading
 from icl_lab.tasks.examples import Form
 from tests.conftest import demo_rows
+from tests.support import slow_unless
 
 PRESETS = sorted(path.stem for path in (compose.CONF / "experiment").glob("*.yaml"))
 MODELS = {
@@ -83,7 +84,7 @@ def plan(preset, stand_ins, corpus, *more):
     return plan_jobs(cells, stand_ins, 1)
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", slow_unless(lambda name: name.startswith(("paper", "decipher")), PRESETS))
 def test_a_presets_own_cells_pass_every_check_before_the_weights(preset, stand_ins, corpus):
     assert all(job.digest for job in plan(preset, stand_ins, corpus))
 

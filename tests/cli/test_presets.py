@@ -2,7 +2,7 @@ import pytest
 
 from icl_lab.cli.compose import CONF, compose_cells
 from icl_lab.cli.main import run
-from tests.support import SHORT_TRIALS, run_generated
+from tests.support import SHORT_TRIALS, run_generated, slow_unless
 
 PRESETS = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
 GENERATED = [preset for preset in PRESETS if preset.startswith(("regression", "diversity", "ginc"))]
@@ -24,7 +24,7 @@ SMALLER = {
 }
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", slow_unless(lambda name: name.endswith(("_small", "finding")), PRESETS))
 def test_every_preset_launches(lab, data_dir, preset):
     chosen = [f"+experiment={preset}", "seed=0"]
     if preset in GENERATED:

@@ -21,6 +21,7 @@ TRIES = int(os.environ.get("SLIPS", 1))  # for each key; SLIPS=99 tries every wr
 
 
 @pytest.mark.parametrize("name", sorted(CONFIGS.keys() - {"wordfreq"}))
+@pytest.mark.slow
 def test_a_wrong_value_is_taken_or_refused_in_a_few_words(lab, monkeypatch, name):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     keys = [key for key in keys_of(lab, name) if name == "classify" or not key.startswith("cluster.")]

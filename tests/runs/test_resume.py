@@ -51,6 +51,7 @@ def test_a_killed_job_is_reported_and_resumes_on_two_ranks(lab, trouble, unbroke
     assert len(scored(trouble)) == 12 and {rank for rank, _ in scored(trouble)} == {0, 1}
 
 
+@pytest.mark.slow
 def test_a_failure_on_another_rank_fails_the_job_with_its_traceback(lab, trouble, unbroken):
     (trouble / "fail-1").touch()
     code, output = lab.launch(TROUBLED, through=two_ranks())
@@ -60,6 +61,7 @@ def test_a_failure_on_another_rank_fails_the_job_with_its_traceback(lab, trouble
     assert lab.results() == unbroken and len(scored(trouble)) == 12
 
 
+@pytest.mark.slow
 def test_a_second_job_on_a_cell_waits_and_finds_it_done(lab, trouble, unbroken):
     (trouble / "hold").touch()
     first = lab.start(TROUBLED)

@@ -21,6 +21,7 @@ def held_job(lab, trouble):
     return State.read(folder).slurm_job
 
 
+@pytest.mark.slow
 def test_an_array_ends_in_the_tables_of_a_local_run(lab, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "999")  # as inside an allocation
     monkeypatch.setenv("SLURM_NTASKS", "7")
@@ -69,6 +70,7 @@ def test_an_interrupted_job_resumes(lab, trouble, tmp_path, interruption, minute
     assert logged in (text := slurm("cat", log)) and "Resuming" in text
 
 
+@pytest.mark.slow
 def test_a_killed_job_is_reported_after_the_launcher_has_gone(lab, trouble):
     (trouble / "hold").touch()
     launcher = lab.start(*SLURM, TROUBLED)
@@ -96,6 +98,7 @@ def test_two_tasks_share_one_cell(lab, trouble, tmp_path):
     assert json.loads((lab.folders()[0] / "provenance.json").read_text())["ranks"] == 2
 
 
+@pytest.mark.slow
 def test_a_failure_on_the_second_task_fails_the_job(lab, trouble):
     (trouble / "fail-1").touch()
     code, output = lab.launch(*SLURM, TROUBLED, "cluster.tasks=2")
@@ -105,12 +108,14 @@ def test_a_failure_on_the_second_task_fails_the_job(lab, trouble):
     assert "troubles.py" in (lab.folders()[0] / "log.txt").read_text()
 
 
+@pytest.mark.slow
 def test_a_job_without_its_gpu_fails_beside_a_good_one(lab):
     code, output = lab.launch(*SLURM, "device=cuda,cpu")  # the GPUs here are pretend
     assert code == 1 and "needs a GPU" in output and "1 done, 1 failed" in output
     wait_until(lambda: sorted(accounted(job_number(output), "State")) == ["COMPLETED", "FAILED"])
 
 
+@pytest.mark.slow
 def test_edits_do_not_reach_queued_jobs(lab, data_dir, tmp_path):
     """An edited config is ignored, since the job was frozen; edited data fails its job by name."""
     data = shutil.copytree(data_dir, tmp_path / "data")

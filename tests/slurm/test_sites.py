@@ -57,6 +57,7 @@ def test_the_main_job_on_a_strict_site(lab, data_dir, tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(ours, expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_in_a_packed_job_each_cell_fails_resumes_and_reports_alone(lab, trouble, tmp_path):
     for cue in ("crash-on-6-shots", "fail-on-5-shots", "hold"):
         (trouble / cue).touch()
@@ -81,6 +82,7 @@ def test_in_a_packed_job_each_cell_fails_resumes_and_reports_alone(lab, trouble,
     assert lab.results() == unbroken(lab, tmp_path, "shots=3,4,5,6").results()
 
 
+@pytest.mark.slow
 def test_a_cell_that_never_ends_gives_way_to_the_next(lab, trouble):
     (trouble / "hold").touch()
     short = "cluster.minutes=5", "cluster.requeues=1"  # in so short a job, submitit takes USR2 for a timeout
@@ -149,6 +151,7 @@ def test_a_refused_submission_says_why(lab):
         lab.run(*SLURM, "cluster.partition=nowhere")
 
 
+@pytest.mark.slow
 def test_the_doctor_checks_a_node(lab, monkeypatch, capsys):
     def doctor(*overrides):
         code = run(["doctor", *lab.overrides(*SLURM, "device=auto", *overrides)])

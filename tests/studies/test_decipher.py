@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,9 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from icl_lab.api import load_results, load_table
+from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
+from icl_lab.methods.counters import COUNTERS
 from icl_lab.studies import resources
 from icl_lab.studies.decipher.study import Deciphering
 from tests.support import SHORT_TRIALS, assert_same_rows, two_ranks
@@ -75,11 +78,19 @@ def test_counting_and_copying_earn_no_strict_gain(lab):
     assert (table.loc["copyable"].ci_low.drop("context-unigram") > 0.1).all()
 
 
-def test_a_counter_that_looks_further_back_earns_on_writing_alone(lab):
-    trigger = "model=trigger", "study.context_tokens=600"
-    assert lab.run(*SHORT_TRIALS, *trigger, "limit=150") == 0
-    table = load_table(lab.out, "decipher").set_index("kind")
-    assert table.strict_ci_low["writing"] > 0 and abs(table.strict_gain["reading"]) < 0.02
+def test_the_trigger_control_averages_what_followed_each_of_the_last_tokens():
+    context, last = [1, 7, 2, 8, 3, 9, 1, 7], [1, 2, 3, 4]
+    trigger = COUNTERS["context-trigger"]
+
+    def chances(model, ending):
+        request = Request(
+            np.array(context), ((*ending, 0),), tuple((len(ending), token) for token in range(10))
+        )
+        return np.exp(model.token_logprobs(request, 10)[-10:])
+
+    each = [chances(replace(trigger, triggers=1), [token]) for token in last]
+    assert chances(trigger, last) == pytest.approx(np.mean(each, axis=0))
+    assert chances(trigger, last).sum() == pytest.approx(1) and each[0][7] > 2 * each[3][7]
 
 
 def test_a_stopped_run_resumes_and_two_ranks_share_it_with_the_same_rows(lab, tmp_path, monkeypatch):

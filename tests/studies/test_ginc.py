@@ -97,5 +97,5 @@ def test_a_model_learns_the_language_and_bayes_the_concept(tmp_path):
     rows = load_results(tmp_path, "ginc").query("dataset == 'ginc' and n == 4")
     assert after.acc == pytest.approx(100 * (rows.prediction == rows.label).mean())
     assert run(["report", str(tmp_path)]) == 0
-    figures = {path.stem.rpartition("-")[0] for path in tmp_path.glob("figures/*.pdf")}
+    figures = {path.stem.rpartition("-")[0] for path in tmp_path.glob("figures/*.png")}
     assert figures == {"ginc", "ginc_ablations", "ginc_posterior", "ginc_losses"}

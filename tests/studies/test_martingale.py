@@ -42,7 +42,7 @@ def test_records_are_checked_for_each_x(lab):
     table = load_table(lab.out, "martingale")
     assert set(zip(table.x, table.m, strict=True)) == {(0, 4), (0, 16), (1, 4), (1, 16)}
     assert np.isfinite(table.query("m == 16").value).all() and (table.invalid > 99).all()
-    assert run(["report", str(lab.out)]) == 0 and len(list(lab.out.glob("figures/martingale*.pdf"))) == 2
+    assert run(["report", str(lab.out)]) == 0 and len(list(lab.out.glob("figures/martingale*.png"))) == 2
 
 
 @pytest.mark.parametrize(

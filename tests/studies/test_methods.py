@@ -90,6 +90,7 @@ def test_saved_coefficients_serve_unseen_demonstrations(lab, model_folder, monke
         lab.run(*reuse, f"model.id={model_folder('sentencepiece', 'qwen2')}")
 
 
+@pytest.mark.slow
 def test_ranks_share_one_calibration(lab):
     code, output = lab.launch(*I2CL, "batch_tokens=60", through=two_ranks())
     assert code == 0, output

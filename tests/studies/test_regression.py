@@ -152,7 +152,7 @@ def test_task_diversity_gets_its_tables_and_figures(tmp_path):
     assert distances.tasks.fillna(0).tolist() == [2, 8, 0]
     assert distances.distance.iloc[1] == pytest.approx(np.mean((model - ridge) ** 2) / 3, rel=1e-4)
     assert run(["report", str(tmp_path)]) == 0
-    figures = {path.stem.rpartition("-")[0] for path in tmp_path.glob("figures/*.pdf")}
+    figures = {path.stem.rpartition("-")[0] for path in tmp_path.glob("figures/*.png")}
     assert figures == {
         "regression",
         "regression_shifts",
