@@ -59,6 +59,8 @@ def write_run(folder: Path, settings: Settings, items: int, rng: np.random.Gener
         "n_input_tokens": np.full(items, 450),
         "n_ciphered_tokens": rng.integers(100, 200, items),
         "n_dropped_demos": np.zeros(items, int),
+        "overlap_prediction": rng.integers(classes, size=items),
+        "query_coverage": rng.integers(5, size=items) / 4,
     }
     pieces = [[f" word{token}", bool(token % 2)] for token in prompts[0].tolist()]
     samples = [{"item_id": item, "plain": pieces, "ciphered": pieces} for item in range(2)]
