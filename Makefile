@@ -6,6 +6,8 @@ ARGS ?=
 # PyTorch's build: cpu, cu126, cu129 or cu130. Left empty, the one that is installed stays, or pip's default.
 TORCH =
 TORCH_INDEX = https://download.pytorch.org/whl/$(TORCH)
+# For test-served. By default, conda-forge's is installed.
+LLAMA_SERVER ?= $(VENV)/llama.cpp/bin/llama-server
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
@@ -15,7 +17,7 @@ export ICL_LAB_OUT := $(value OUT)
 # In `make run report ARGS=...`, the keys are the sweep's.
 FILTERS = $(if $(filter run doctor,$(MAKECMDGOALS)),,$(ARGS))
 
-.PHONY: run install python torch doctor tables status report power remove test test-all test-slurm test-install test-lowest check bench
+.PHONY: run install python torch doctor tables status report power remove test test-all test-slurm test-served test-install test-lowest check bench
 
 run: install
 	$(BIN)/python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6 "output_dir='$$ICL_LAB_OUT'" $(ARGS)
@@ -58,8 +60,16 @@ test-slurm: install
 	$(BIN)/python -c 'import icl_lab.checkpoints as c; c.find_checkpoint("distilbert/distilgpt2", None).fetch_weights()'
 	tests/slurm/in-private-network $(BIN)/python -m pytest -m 'slurm and not slow' tests/slurm $(ARGS)
 
-test-all:
-	$(MAKE) test ARGS="-m 'not slurm'"
+test-served: install $(LLAMA_SERVER)
+	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/python -m pytest -m served tests/served $(ARGS)
+
+$(VENV)/llama.cpp/bin/llama-server:
+	@command -v micromamba >/dev/null || { echo "Error: install micromamba, or give LLAMA_SERVER=<its path>." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $(VENV))/llama.cpp --override-channels --channel conda-forge \
+	    'llama.cpp=9222=cpu*'
+
+test-all: test-served
+	$(MAKE) test ARGS="-m 'not slurm and not served'"
 	$(MAKE) test-slurm ARGS="-m slurm"
 
 test-install: install

@@ -23,11 +23,16 @@ retokenize: false  # true decodes the ciphered ids and tokenizes the text again,
 scoring: logprob  # logprob (the likeliest choice) | generate (greedy text, searched for a choice)
 calibration: none  # contextual divides out the lean to one label that the prompt has with a blank query
 chat: false  # true wraps the prompt in the model's chat template
+chat_args: {}  # arguments of that template, as in chat_args.enable_thinking=false
 overflow: error  # a prompt past the context: error | drop (leave out whole demonstrations)
 
 model:
-  id: ???  # hub id or folder
-  revision: null  # hub branch, tag or commit; null or a name keeps the commit first seen
+  id: ???  # hub id or folder, of a model or a peft adapter; a * sweeps all folders that match
+  revision: null  # hub branch, tag or commit; null or a name keeps the commit first seen. With model=served, any label for its weights
+  tokenizer: null  # hub id (or id@revision) or folder, if the tokenizer is not with the model
+  base: null  # hub id (or id@revision) or folder of an adapter's base model, in place of the one it names
+  quantize: null  # nf4 | int8 quantize the weights as they load, with bitsandbytes
+  trust_remote_code: false  # true runs the model's own Python code; a hub model then needs its commit as model.revision
   dtype: auto  # auto (float32 on a CPU, bfloat16 on a GPU) | float32 | bfloat16 | float16
   gpus: 1  # more than 1 spreads the model over so many GPUs
   kernels: false  # true lets transformers fetch GPU kernels from the hub and use them

@@ -27,7 +27,7 @@ its path. "Unless" gives the value at which the key is left out of the name, bec
 value. A default in `${...}` is taken from another key.
 """
 NO_KEYS = ("resolved", "swept", "launcher", "environment", "hydra", "cluster.name")
-MAIN_FILES = ("config", "dataset/sst2", "model/overlap", "site/example")
+MAIN_FILES = ("config", "dataset/sst2", "model/overlap", "model/served", "site/example")
 SAMPLE_VALUES = {"dataset/file": ["dataset.train=x"], "frequencies/file": ["frequencies.path=x"]}
 SAMPLE_VALUES["frequencies/corpus"] = ["frequencies.source.path=x"]
 

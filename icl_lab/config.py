@@ -1,14 +1,24 @@
 """One cell's configuration, as frozen dataclasses. Defaults and what each key means are in conf/."""
 
+import json
 import os
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import field, is_dataclass
+from dataclasses import field, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic.dataclasses import dataclass
 
 from icl_lab.declarations import Declared, Neutral
@@ -20,7 +30,9 @@ T = TypeVar("T")
 _PACKAGE = Path(__file__).parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # wheel or checkout
 
+SERVED = "served"
 WITHOUT_WEIGHTS = (
+    SERVED,
     "overlap",
     *(f"context-{kind}" for kind in ("unigram", "bigram", "cache", "skipgram", "trigger")),
 )
@@ -34,6 +46,7 @@ Count = Annotated[Whole, Field(ge=0)]
 Positive = Annotated[Whole, Field(ge=1)]
 UserPath = Annotated[Path, BeforeValidator(lambda value: _path(value))]
 InModel = Annotated[T, Declared(through="model")]
+IF_LOADED = Declared(when=lambda cell: cell.model.has_weights, was=False)
 InData = Annotated[T, Declared(through="dataset.fingerprint")]
 InFormat = Annotated[T, Declared(through="dataset.format")]
 Label = Annotated[
@@ -52,6 +65,23 @@ def _path(value: Any) -> Path:
     ):
         raise ValueError("it should be a path that the file system takes, with no name over 255 bytes")
     return path
+
+
+def _server_url(url: str) -> str:
+    parts = urlsplit(url := url.rstrip("/"))
+    if "@" in url or parts.query:  # not a ValueError, which would print the address
+        raise UserError("model.url is stored with the runs, so it may hold no secret. Use ICL_LAB_API_KEY.")
+    if parts.scheme not in ("http", "https") or not parts.hostname or not url.endswith("/v1"):
+        raise ValueError("it should look like http://localhost:8000/v1")
+    return url
+
+
+def _as_json(value: Any) -> Any:
+    """A setting is flat."""
+    value = json.loads(value) if isinstance(value, str) and value.startswith("{") else value
+    if not isinstance(value, dict | None):
+        raise ValueError("it should name its arguments, as in chat_args.enable_thinking=false")
+    return json.dumps(value, sort_keys=True) if value else None
 
 
 def _listed(value: Any) -> Any:
@@ -109,8 +139,16 @@ class ModelConfig:
     dtype: InModel[Literal["auto", "float32", "bfloat16", "float16"]]
     gpus: Neutral[Count]
     max_length: Annotated[Positive | None, Declared(when=lambda cell: cell.overflow == "drop", was=None)]
-    tokenizer: InModel[str | None] = None  # of a control; a model with weights brings its own
-    kernels: Annotated[bool, Declared(when=lambda cell: cell.model.has_weights, was=False)] = False
+    tokenizer: InModel[str | None] = None
+    kernels: Annotated[bool, IF_LOADED] = False
+    base: InModel[str | None] = None
+    quantize: Annotated[Literal["nf4", "int8"] | None, replace(IF_LOADED, was=None)] = None
+    trust_remote_code: Annotated[bool, IF_LOADED] = False
+    url: Neutral[Annotated[str, AfterValidator(_server_url)] | None] = None
+    name: InModel[str | None] = None
+    concurrency: Neutral[Annotated[Positive, Field(le=256)]] = 8
+    timeout: Neutral[Annotated[float, Field(gt=0, le=86_400)]] = 300
+    retries: Neutral[Annotated[Count, Field(le=100)]] = 6
 
     @property
     def has_weights(self) -> bool:
@@ -251,6 +289,9 @@ class Cell:
         Share | None, Declared(when=lambda cell: cell.sampling == "priority", was=None)
     ] = None
     calibration: Annotated[Literal["none", "contextual"], Declared(was="none")] = "none"
+    chat_args: Annotated[
+        str | None, BeforeValidator(_as_json), Declared(when=lambda cell: cell.chat, was=None)
+    ] = None
 
     resolved: Neutral[dict[str, Any]] = field(
         default_factory=dict

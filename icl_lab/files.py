@@ -6,6 +6,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -94,6 +95,11 @@ def file_fingerprint(path: Path) -> str:
         with suppress(UserError):  # a cache that takes nothing only costs time here
             write_json(memo, digest)
     return digest
+
+
+def natural(text: str) -> list[Any]:
+    """A sort key that puts 8B before 70B."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
 def cache_dir(kind: str) -> Path:

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
 from icl_lab.cli.compose import compose_cell
 from icl_lab.cli.main import run
+from icl_lab.engine.requests import Request
+from icl_lab.engine.scoring import score_plain
 from icl_lab.runs.format import run_folders
 from icl_lab.runs.status import survey
 from icl_lab.studies.classify.prompts import build_prompts
@@ -142,3 +145,11 @@ def assert_same_rows(results, expected, tolerance=1e-3):
             computed = ("logprob", "calibration_logprobs", "predictions", "invalid", "gain", "strict_gain")
             rounded = [key for key in other if key.startswith(computed) and other[key] is not None]
             assert row == other | {key: pytest.approx(other[key], abs=tolerance) for key in rounded}
+
+
+def assert_scored_by(rows, model, tolerance=1e-3):
+    """Against plain passes through a model that the test has loaded in its own way."""
+    assert rows
+    for row in rows:
+        request = Request(np.array(row["prompt_ids"]), tuple(map(tuple, row["choice_ids"])))
+        assert row["logprobs"] == pytest.approx(score_plain(model.eval(), request), abs=tolerance)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from icl_lab.analysis.alike import align
 from icl_lab.analysis.study import Missing
 from icl_lab.errors import UserError, first_line
 from icl_lab.runs.format import PROVENANCE, REDO, RESULTS, Settings, StoredRun, open_run, run_folders
@@ -131,17 +132,18 @@ def _open(folder: Path) -> StoredRun:
 
 def find_runs(output_dir: Path, selection: Selection | None = None) -> tuple[list[StoredRun], list[Missing]]:
     runs: dict[Hashable, StoredRun] = {}
-    missing = []
+    opened, missing = [], []
     for folder in (selection or Selection()).among(run_folders(output_dir)):
         try:
-            run = _open(folder)
+            opened.append(_open(folder))
         except UserError as error:
             missing.append(Missing(folder.name, str(error)))
-            continue
+    align(opened)
+    for run in opened:
         first = runs.setdefault(frozen(run.settings), run)
         if first is not run:
             why = f"has the same settings as {first.folder.name}, which is counted in its place."
-            missing.append(Missing(folder.name, why))
+            missing.append(Missing(run.folder.name, why))
     _fill_in_older(list(runs.values()))
     return list(runs.values()), missing
 

@@ -8,7 +8,8 @@ from icl_lab.analysis import display
 from icl_lab.analysis.collect import frozen, group_by, without
 from icl_lab.analysis.study import Row
 from icl_lab.errors import UserError
-from icl_lab.runs.format import Settings
+from icl_lab.files import natural as natural
+from icl_lab.runs.format import STEP, Settings
 
 AXES = ("model", "dataset", "shuffle", "shots")
 # Hashes mean nothing to a reader, so they are shown only where no readable setting explains them.
@@ -90,7 +91,9 @@ def name_sets(sets: list[Settings]) -> list[Name]:
     ]
     others = [key for key in varying if key not in of_model + of_data]
 
-    model_keys = _differing_within(sets, ["model"], of_model)
+    # A step says more than the commit or the series that it goes with.
+    stepped = [without(own, ("model.revision", "model.series") if STEP in own else ()) for own in sets]
+    model_keys = _differing_within(stepped, ["model"], of_model)
     model_hashes = _differing_within(sets, ["model", *of_model, *others], [FREQUENCY_HASH])
     data_keys = _differing_within(sets, ["dataset"], of_data)
     for run_set, own in zip(sets, data_keys, strict=True):
@@ -133,20 +136,22 @@ def describe(row: Row) -> str:
 
 def constants_note(sets: list[Settings]) -> str:
     """The settings that names leave out because no run set departs from them."""
-    hidden = {"study", "revision", "model.revision", *AXES, *DATA_HASHES, FREQUENCY_HASH}
+    hidden = {"study", "revision", "model.revision", "model.series", *AXES, *DATA_HASHES, FREQUENCY_HASH}
     keys = sorted(sets[0].keys() - hidden - set(differing(sets)))
     return f"In every run: {spell(sets[0], keys)}." if keys else ""
-
-
-def natural(text: str) -> list[Any]:
-    """A sort key that puts 8B before 70B."""
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
 def model_order(row: Row) -> tuple[Any, ...]:
     """The user's order; otherwise small models first, and the control after the models."""
     place = display.entry("model", row["model"])[0]
-    return place, row["model"] == "overlap", row.get("parameters") or 0, natural(row["model_name"])
+    return (
+        place,
+        row["model"] == "overlap",
+        row.get("parameters") or 0,
+        row.get("model.series") or "",
+        row.get("step") or 0,
+        natural(row["model_name"]),
+    )
 
 
 def dataset_order(row: Row) -> tuple[Any, ...]:
@@ -155,4 +160,5 @@ def dataset_order(row: Row) -> tuple[Any, ...]:
 
 def with_settings(row: Row, settings: Settings) -> Row:
     """Append the settings as columns; one that has a statistic's name gets a prefix."""
-    return row | {f"settings.{k}" if k in row and row[k] != v else k: v for k, v in sorted(settings.items())}
+    named = sorted(("step" if key == STEP else key, value) for key, value in settings.items())
+    return row | {f"settings.{k}" if k in row and row[k] != v else k: v for k, v in named}

@@ -1,5 +1,7 @@
 """From command-line overrides to typed cells: Hydra's configs go no further than this file."""
 
+import copy
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,6 +28,7 @@ from yaml import YAMLError
 from icl_lab.cli.hydra_keys import require_same_callbacks, wishes
 from icl_lab.config import CONF, Cell, CipherConfig, FileDataset, parse
 from icl_lab.errors import UserError, first_line, suggest
+from icl_lab.files import natural
 from icl_lab.tasks.loading import load_task
 
 
@@ -42,14 +45,13 @@ OmegaConf.register_new_resolver("if_set", lambda value, yes, no: no if value is 
 
 def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> list[Cell]:
     """One cell for each combination of the swept values. `config_dir` holds further group files."""
-    # cluster.sbatch takes any key, so it needs no plus sign.
-    overrides = [re.sub(r"^\+?(?=cluster\.sbatch[.=])", "++", word) for word in overrides]
+    # These take any key, so they need no plus sign.
+    overrides = [re.sub(r"^\+?(?=(cluster\.sbatch|chat_args)[.=])", "++", word) for word in overrides]
     with _loader(config_dir) as loader, _short_errors(loader):
         cells, class_counts, resolved_once = [], dict[str, int](), OmegaConf.create()
-        combinations = list(_combinations(loader, overrides))
-        common = set.intersection(*map(set, combinations or [[]]))
-        for number, combination in enumerate(combinations):
-            config = _load(loader, combination)
+        configs = [each for words in _combinations(loader, overrides) for each in _checkpoints(loader, words)]
+        common = set.intersection(*(set(words) for words, _ in configs)) if configs else set()
+        for number, (combination, config) in enumerate(configs):
             config.hydra.job.num = config.hydra.job.id = number
             OmegaConf.copy_cache(resolved_once, config)  # one ${now:...} for the whole sweep
             HydraConfig.instance().set_config(config)  # for ${hydra:...}
@@ -104,6 +106,23 @@ def _combinations(loader: ConfigLoader, words: Sequence[str]) -> Iterator[list[s
             config = _load(loader, head + expand(usable)[0])
         grid = [f"{key}={values}" for key, values in (config.hydra.sweeper.get("params") or {}).items()]
         yield from expand(parser.parse_overrides([*grid, *head]) + others)
+
+
+def _checkpoints(loader: ConfigLoader, words: list[str]) -> Iterator[tuple[list[str], DictConfig]]:
+    """A * in model.id stands for each folder that it matches, in the order of their numbers."""
+    config = _load(loader, words)
+    model = OmegaConf.to_container(config.model) if OmegaConf.is_dict(config.get("model")) else {}
+    pattern = str(config.model.id) if isinstance(model, dict) and "*" in str(model.get("id")) else ""
+    if not pattern or Path(pattern).is_dir():
+        yield words, config
+        return
+    literal = "*".join(map(glob.escape, str(Path(pattern).expanduser()).split("*")))
+    if not (folders := [path for path in glob.glob(literal) if Path(path).is_dir()]):  # noqa: PTH207
+        raise UserError(f"No folder matches model.id={pattern}. Check the path.")
+    for folder in sorted(folders, key=natural):
+        own = copy.deepcopy(config)
+        own.model.id = folder.replace("${", "\\${")
+        yield [*words, f"model.id={folder}"], own
 
 
 def _load(loader: ConfigLoader, overrides: list[str]) -> DictConfig:

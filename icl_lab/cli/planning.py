@@ -82,8 +82,7 @@ def _pin(cell: Cell, resources: Resources, n_ranks: int) -> Cell:
     if resources.backend(cell).source() is None:
         return replace(cell, device=device)
     dtype = auto_dtype(device) if cell.model.dtype == "auto" else cell.model.dtype
-    checkpoint = resources.checkpoint(cell)
-    revision = checkpoint.revision if checkpoint.on_hub else None
+    revision = resources.backend(cell).pinned_revision()
     model = replace(cell.model, revision=revision, dtype=dtype, gpus=gpus)  # type: ignore[arg-type]
     return replace(cell, model=model, device=device)
 

@@ -22,6 +22,7 @@ def can_split(model: Any) -> bool:
     return (
         model.device.type == "cpu"
         and torch.get_num_threads() % COUNT == 0
+        and not getattr(model, "is_quantized", False)  # its layers may repack their weights as they run
         and not (shared or modes or torch.is_autocast_enabled("cpu"))
         and not any(
             own._forward_hooks or own._forward_pre_hooks or "forward" in vars(own) for own in model.modules()

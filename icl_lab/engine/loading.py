@@ -1,15 +1,20 @@
 """Load a causal language model, whole and on the devices asked for."""
 
 import re
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
-from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+from safetensors import SafetensorError
+from transformers import AutoConfig, PreTrainedModel
+from transformers.utils import ADAPTER_CONFIG_NAME as ADAPTER_CONFIG
 
+from icl_lab.architectures import plan_for
 from icl_lab.caches import hub_closed
+from icl_lab.engine import quantization
 from icl_lab.engine.devices import tuning_for
 from icl_lab.engine.spreading import spread_over
 from icl_lab.errors import UserError, first_line, suggest
@@ -42,37 +47,116 @@ def hub_kernels() -> dict[str, str]:
 
 
 def load_model(
-    source: str, revision: str | None, dtype: str, device: str, spread: int = False, kernels: bool = False
+    source: str,
+    revision: str | None,
+    dtype: str,
+    device: str,
+    spread: int = False,
+    kernels: bool = False,
+    *,
+    adapter: Path | None = None,
+    quantize: str | None = None,
+    trusted: bool = False,
 ) -> PreTrainedModel:
     """Load from a hub id or a folder onto `device`, or `spread` over so many GPUs (True: all).
 
-    A folder loads without the network, unless `kernels` asks for the hub's.
+    A folder loads without the network, unless `kernels` asks for the hub's. `adapter` is the folder of a peft
+    adapter, by default `source` if that has one. It is not merged, which would round it in 16 bits or fewer.
     """
     if dtype not in DTYPES:
         raise UserError(f"Unknown dtype '{dtype}'. {suggest(dtype, DTYPES)}")
-    whole = None if spread else {"": _device(device)}
-    try:
-        with hub_closed() if Path(source).is_dir() and not kernels else nullcontext():
-            config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
-            # Fused attention has no soft cap.
-            capped = getattr(config.get_text_config(), "attn_logit_softcapping", None) is not None
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                source,
+    whole, folder = None if spread else {"": _device(device)}, Path(source)
+    adapter = adapter or (folder if (folder / ADAPTER_CONFIG).exists() else None)
+    with (
+        _short_errors(source, dtype, kernels),
+        hub_closed() if folder.is_dir() and not kernels else nullcontext(),
+    ):
+        config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=trusted)
+        quantization.require_loadable(source, config, quantize)
+        plan = plan_for(source, config, trusted, adapter is not None)
+        # Fused attention has no soft cap.
+        capped = getattr(config.get_text_config(), "attn_logit_softcapping", None) is not None
+        options: dict[str, Any] = (
+            {"config": plan.config, "key_mapping": plan.key_mapping} if plan.key_mapping else {}
+        )
+        if quantize:  # None would replace the checkpoint's own
+            options["quantization_config"] = quantization.on_load(quantize, DTYPES[dtype])
+        with _without_adapter(source) as weights:
+            model, report = plan.auto_class.from_pretrained(
+                weights,
                 revision=revision,
                 dtype=DTYPES[dtype],
-                device_map=whole or spread_over(config, spread),
+                device_map=whole or spread_over(plan.skeleton(), spread),
                 attn_implementation="eager" if capped else None,
-                trust_remote_code=False,
+                trust_remote_code=trusted,
                 use_kernels=kernels,
                 output_loading_info=True,
+                **options,
             )
+        _require_whole(
+            source,
+            report,
+            "Check that config.json belongs to these weights, and merge an adapter before saving.",
+        )
+    if adapter:
+        _apply(adapter, model)
+    return model.eval()
+
+
+def _apply(adapter: Path, model: Any) -> None:
+    """In place, and through peft: transformers' own loader leaves out DoRA's magnitudes."""
+    from peft import PeftConfig, PeftModel
+
+    fix = "Check model.base. An adapter that adds tokens must be merged first."
+    try:
+        with hub_closed():
+            config = PeftConfig.from_pretrained(str(adapter), inference_mode=True)
+            report = PeftModel(model, config).load_adapter(str(adapter), "default", torch_device="cpu")
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"Cannot apply the adapter in {adapter}: {cause}\n{fix}") from error
+    _require_whole(str(adapter), report._asdict(), fix)
+
+
+@contextmanager
+def _without_adapter(source: str) -> Iterator[str]:
+    """Given weights and an adapter together, transformers reports on the adapter's keys alone."""
+    if not (Path(source) / ADAPTER_CONFIG).exists():
+        yield source
+        return
+    with TemporaryDirectory() as view:
+        for path in Path(source).resolve().iterdir():
+            if path.name != ADAPTER_CONFIG:
+                (Path(view) / path.name).symlink_to(path)
+        yield view
+
+
+def _require_whole(source: str, report: dict[str, Any], fix: str) -> None:
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(
+            f"The checkpoint '{source}' lacks {len(missing)} of the model's weights, such as {missing[0]}, "
+            f"and they would be random. {fix}"
+        )
+    if unused := sorted(key for key in report["unexpected_keys"] if not HARMLESS.search(key)):
+        raise UserError(
+            f"The checkpoint '{source}' has {len(unused)} weights that its architecture would ignore, such "
+            f"as {unused[0]}. {fix}"
+        )
+
+
+@contextmanager
+def _short_errors(source: str, dtype: str, kernels: bool) -> Iterator[None]:
+    try:
+        yield
     except UserError:
         raise
     except torch.OutOfMemoryError as error:
         raise UserError(
             f"The model '{source}' does not fit in GPU memory in {dtype}. "
-            "Raise model.gpus, or use larger GPUs or a 16-bit dtype."
+            "Raise model.gpus, or use larger GPUs, a 16-bit dtype or model.quantize=nf4."
         ) from error
+    except ImportError as error:
+        raise UserError(f"Loading '{source}' needs another package. {first_line(error)}") from error
     except Exception as error:  # the hub, safetensors, pickle and transformers share no narrower class
         fix = (
             "Check the name and the connection. For a gated model, accept its licence and run "
@@ -81,23 +165,6 @@ def load_model(
         if kernels:
             fix = f"Hub kernels need a node with network: try model.kernels=false. {fix}"
         raise UserError(f"Cannot load the model '{source}': {first_line(error)}\n{fix}") from error
-
-    model, report = loaded
-    # transformers loads BERT and its kin as causal models, but their tokens would see the answer.
-    if config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(config, "is_decoder", False):
-        raise UserError(f"'{source}' is not a causal language model. Use one that predicts the next token.")
-    if missing := sorted(report["missing_keys"]):
-        raise UserError(
-            f"The checkpoint '{source}' lacks {len(missing)} of the model's weights, such as {missing[0]}, "
-            "and they would be random. Use a complete checkpoint of a causal language model."
-        )
-    if unused := sorted(key for key in report["unexpected_keys"] if not HARMLESS.search(key)):
-        raise UserError(
-            f"The checkpoint '{source}' has {len(unused)} weights that its architecture would ignore, such "
-            f"as {unused[0]}. Check that config.json belongs to these weights, and merge an adapter before "
-            "saving."
-        )
-    return model.eval()
 
 
 def _device(name: str) -> torch.device:

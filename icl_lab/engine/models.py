@@ -20,10 +20,7 @@ ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION,
 def evaluating(model: PreTrainedModel) -> Iterator[None]:
     """Inside there is no dropout and no gradient, and logits are computed in float32."""
     training = [module for module in model.modules() if module.training]
-    hook = None
-    head = model.get_output_embeddings()
-    if type(head) is nn.Linear and head.weight.dtype != torch.float32 and not head.weight.is_meta:
-        hook = head.register_forward_hook(_float32_logits, prepend=True)
+    hooks = [head.register_forward_hook(_float32_logits, prepend=True) for head in _rounded_heads(model)]
     try:
         for module in training:
             module.training = False
@@ -33,8 +30,16 @@ def evaluating(model: PreTrainedModel) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
-        if hook is not None:
+        for hook in hooks:
             hook.remove()
+
+
+def _rounded_heads(model: PreTrainedModel) -> list[nn.Linear]:
+    """The output embedding if it is not in float32. An adapter may have wrapped it, or keep a copy."""
+    outer = model.get_output_embeddings()
+    heads = [outer, getattr(outer, "base_layer", None), *getattr(outer, "modules_to_save", {}).values()]
+    linear = [head for head in heads if type(head) is nn.Linear]
+    return [head for head in linear if head.weight.dtype != torch.float32 and not head.weight.is_meta]
 
 
 def _float32_logits(head: nn.Linear, inputs: tuple[Tensor], _: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from icl_lab.engine.attention import KeysAndValues, TreePass, tree_attention
 from icl_lab.engine.cpu import fast_linear_layers
 from icl_lab.engine.devices import Tuning, to_device
 from icl_lab.engine.models import blocks, rope_depends_on_length
+from icl_lab.engine.quantization import keeps_tokens_apart
 from icl_lab.engine.requests import Request
 from icl_lab.engine.tree import build_tree, chain, hide
 
@@ -45,6 +46,7 @@ def can_pack(model: PreTrainedModel) -> bool:
         and getattr(model.config, "is_causal", True)
         and not getattr(model.config, "use_bidirectional_attention", False)
         and not rope_depends_on_length(model)
+        and keeps_tokens_apart(model.config)
     )
 
 

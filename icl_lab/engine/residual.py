@@ -37,7 +37,11 @@ def twin(model: PreTrainedModel) -> PreTrainedModel:
 
     Hooks and adapters go on a twin, so that no error can leave the model itself changed.
     """
-    memo: dict[int, Tensor] = {id(weight): nn.Parameter(weight.data, False) for weight in model.parameters()}
+    memo: dict[int, Tensor] = {
+        # A quantized weight is frozen already, and its class holds the scales.
+        id(weight): nn.Parameter(weight.data, False) if type(weight) is nn.Parameter else weight
+        for weight in model.parameters()
+    }
     return copy.deepcopy(model, memo | {id(buffer): buffer for buffer in model.buffers()}).eval()
 
 

@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from transformers import AutoModelForCausalLM
 
 from icl_lab.errors import UserError
 
 log = logging.getLogger(__name__)
 
 
-def spread_over(config: Any, wanted: int) -> dict[str, torch.device]:
-    """A device map with the blocks in order on the first `wanted` GPUs (True: all), by their free memory."""
+def spread_over(model: Any, wanted: int) -> dict[str, torch.device]:
+    """A device map with the blocks in order on the first `wanted` GPUs (True: all), by their free memory.
+
+    `model` need have no weights.
+    """
     if not (visible := torch.cuda.device_count()):
         raise UserError("Cannot spread the model over GPUs: none is visible. Ask for GPUs or use the CPU.")
     if wanted > visible:
         log.warning("The model was to be spread over %d GPUs, but only %d are visible.", wanted, visible)
     count = visible if wanted is True else min(wanted, visible)
-    with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
     kinds = set(model._no_split_modules or ())
     parts = dict(_parts(model, kinds))
     if not (blocks := [name for name, part in parts.items() if type(part).__name__ in kinds]):

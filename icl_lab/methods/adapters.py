@@ -10,11 +10,13 @@ import peft
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import Positive
 from icl_lab.engine.batching import Batch
 from icl_lab.engine.memory import gpus_of, own_draws
 from icl_lab.engine.residual import twin
 from icl_lab.engine.scoring import score_padded
+from icl_lab.errors import UserError
 from icl_lab.methods.method import Fitted, Fitting
 from icl_lab.methods.training import Trained, label_loss, loss_notes, measure_loss, seeded, train
 from icl_lab.prompts.builder import Prompt
@@ -24,6 +26,13 @@ FUSED_ATTENTION = ("c_attn", "query_key_value")  # queries, keys and values in o
 
 
 class Adapter(Trained):
+    def settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        if checkpoint.has_adapter:
+            raise UserError(
+                f"method={self.name} would replace the adapter of {checkpoint.name}. Merge that first."
+            )
+        return super().settings(checkpoint)
+
     def peft_config(self, model: Any) -> Any:
         raise NotImplementedError
 

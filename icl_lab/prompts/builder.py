@@ -14,15 +14,16 @@ from icl_lab.errors import UserError
 from icl_lab.files import digest_of
 from icl_lab.prompts import sampling
 from icl_lab.prompts.ciphers import SET_THE_LENGTH, Cipher
-from icl_lab.prompts.encoding import Tokens, ciphered_share
+from icl_lab.prompts.encoding import Encoder, Tokens, ciphered_share
 from icl_lab.prompts.frame import chat_frame, plain_frame
 from icl_lab.prompts.keys import Groups, Key
 from icl_lab.prompts.labels import LabelMap
 from icl_lab.prompts.lessons import Lesson, Lessons
 from icl_lab.prompts.pool import Pool
+from icl_lab.prompts.seams import Seams
 from icl_lab.prompts.units import Passage, Unit
 from icl_lab.seeds import stream
-from icl_lab.tasks.examples import Example
+from icl_lab.tasks.examples import Example, Task
 
 MAX_NEW_TOKENS = 10  # for scoring=generate, as in the paper
 
@@ -66,7 +67,9 @@ class PromptBuilder:
         self.cipher: Cipher = cell.arm.build()
         self.labels: LabelMap = cell.labels.build()
         self.template = pool.task.template
-        self.frame = (chat_frame if cell.chat else plain_frame)(pool.encoder, self.template.cue)
+        cue, encoder = self.template.cue, pool.encoder
+        self.frame = chat_frame(encoder, cue, cell.chat_args) if cell.chat else plain_frame(encoder, cue)
+        self._seams = seams_of(cell, pool.task, encoder)
         self._shares_demos = cell.sampling in ("fixed", "balanced")
         self._answers_are_text = pool.task.answers_are_text
         self._own_draws = "" if cell.paired else self.cipher.name
@@ -250,15 +253,20 @@ class PromptBuilder:
         ]
 
         pieces = [frame.head]
-        for written, example, label in zip(inputs[:-1], examples, shown, strict=True):
-            pieces += [written, pool.encoder.answer((draft.words or example.choices)[label])]
+        for at, (example, label) in enumerate(zip(examples, shown, strict=True)):
+            text = (draft.words or example.choices)[label]
+            if self._seams:
+                answer, inputs[at + 1] = self._seams.joined(text, inputs[at + 1])
+            else:
+                answer = pool.encoder.answer(text)
+            pieces += [inputs[at], answer]
         tokens = Tokens.join([*pieces, inputs[-1], frame.tail])
         choices = draft.words or query.choices
         return Prompt(
             item_id=query.id,
             label=query.label,
             choices=choices,
-            request=self._request(tokens, choices),
+            request=self._request(tokens, choices, as_shown=bool(demos) and not self.cell.chat),
             roles=tokens.roles,
             demo_ids=tuple(example.id for example in examples),
             demo_labels=tuple(shown),
@@ -279,15 +287,31 @@ class PromptBuilder:
         cuts = np.cumsum([len(passage.symbols) for passage in passages[:-1]], dtype=int)
         return list(map(self.unit.write, passages, np.split(new, cuts), np.split(marked, cuts)))
 
-    def _request(self, prompt: Tokens, choices: tuple[str, ...]) -> Request:
+    def _request(self, prompt: Tokens, choices: tuple[str, ...], as_shown: bool = False) -> Request:
+        """`as_shown`: whether the model has reason to end its answer as the demonstrations end theirs."""
         choice_ids = tuple(tuple(self.pool.encoder.answer(choice).ids.tolist()) for choice in choices)
         if len(set(choice_ids)) < len(set(choices)):
             raise UserError(f"The tokenizer cannot tell the choices {choices} apart. Use other label words.")
-        if not self._answers_are_text and _one_starts_another(choice_ids):
+        merged = [self._seams.merged(choice) if as_shown and self._seams else None for choice in choices]
+        if any(merged) or (not self._answers_are_text and _one_starts_another(choice_ids)):
             # "1" is never less likely than "1" followed by "0", so each label is scored with what ends it.
             end = int(self.pool.passage(0).tokens.ids[0])
-            choice_ids = tuple((*ids, end) for ids in choice_ids)
+            choice_ids = tuple(
+                tuple(own[0]) if own else (*ids, end) for ids, own in zip(choice_ids, merged, strict=True)
+            )
         return Request(prompt.ids, choice_ids)
+
+
+def seams_of(cell: Cell, task: Task, encoder: Encoder) -> Seams | None:
+    """None unless some answer merges with the separator. That does not depend on the seed."""
+    seams, labels, n_classes = (
+        Seams(encoder, task.template.separator),
+        cell.labels.build(),
+        len(task.test[0].choices),
+    )
+    draws = range(200 if labels.differs_by_item else 1)
+    words = [word for draw in draws for word in labels.words(n_classes, stream(0, "seams", draw)) or ()]
+    return seams if cell.shots and seams.merge_any(words or task.answer_ends) else None
 
 
 def _one_starts_another(choices: Sequence[tuple[int, ...]]) -> bool:

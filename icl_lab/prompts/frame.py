@@ -1,13 +1,21 @@
 """What stands around a prompt: BOS, or a chat template."""
 
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from icl_lab.errors import UserError
+from jinja2 import TemplateError
+
+from icl_lab.errors import UserError, first_line
 from icl_lab.prompts.encoding import Encoder, Tokens
 
-PLACEHOLDER = "\ue000"  # private-use character that stands for the user's turn
+PLACEHOLDER, ANSWER = "\ue000", "\ue001"  # private-use characters that stand for the two turns
+OPEN_REASONING = re.compile(
+    r"([<[])((?:\w+:)?(?:think|thinking|thought|reasoning)[]>])(\s*)\Z", re.IGNORECASE
+)
 
 # Some chat templates print today's date, which would change the prompts from one day to the next.
 TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
@@ -27,20 +35,14 @@ def plain_frame(encoder: Encoder, cue: str) -> Frame:
     return Frame(Tokens.template(encoder.bos), "", True, cue, Tokens.template([]))
 
 
-def chat_frame(encoder: Encoder, cue: str) -> Frame:
-    """One user turn holds the examples and the query; the assistant's turn begins with the cue."""
+def chat_frame(encoder: Encoder, cue: str, arguments: str | None = None) -> Frame:
+    """One user turn holds the examples and the query; the assistant's answer begins with the cue.
+
+    `arguments` are the template's, as JSON.
+    """
     tokenizer = encoder.tokenizer
-    if not tokenizer.chat_template:
-        raise UserError("chat=true needs a chat template, and this model has none. Use an instruct model.")
-    text = tokenizer.apply_chat_template(
-        [{"role": "user", "content": PLACEHOLDER}],
-        add_generation_prompt=True,
-        tokenize=False,
-        chat_template=TODAY.sub(
-            lambda call: repr(FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template()
-        ),
-    )
-    before, after = text.split(PLACEHOLDER)
+    before, opening = _rendered(tokenizer, arguments)
+    after = _up_to_answer(tokenizer, arguments, opening)
     head = tokenizer.encode(before.rstrip(" "), add_special_tokens=False)
     if head[: len(encoder.bos)] != encoder.bos:
         head = encoder.bos + head
@@ -49,3 +51,44 @@ def chat_frame(encoder: Encoder, cue: str) -> Frame:
     anchor = tokenizer.encode("a", add_special_tokens=False)
     tail = tokenizer.encode(f"a{after}{gap}{answer_start}", add_special_tokens=False)[len(anchor) :]
     return Frame(Tokens.template(head), before[len(before.rstrip(" ")) :], False, "", Tokens.template(tail))
+
+
+def skips_reasoning(tokenizer: Any, arguments: str | None) -> bool:
+    """Whether the answer goes further on than where the template lets the model start."""
+    opening = _rendered(tokenizer, arguments)[1]
+    return _up_to_answer(tokenizer, arguments, opening) != opening
+
+
+def _up_to_answer(tokenizer: Any, arguments: str | None, opening: str) -> str:
+    """All between the user's text and the answer, with any reasoning left empty."""
+    with suppress(UserError):  # a template need not write finished turns
+        between, found, _ = _rendered(tokenizer, arguments, answered=True)[1].partition(ANSWER)
+        if found and between.startswith(opening) and between.removeprefix(opening).strip():
+            opening = between
+    if tag := OPEN_REASONING.search(opening):
+        closer = f"{tag[1]}/{tag[2]}"
+        return opening + (f"\n{closer}\n\n" if tag[3] else closer)
+    return opening
+
+
+def _rendered(tokenizer: Any, arguments: str | None, answered: bool = False) -> tuple[str, str]:
+    """The text before and after that of the user."""
+    if not tokenizer.chat_template:
+        raise UserError("chat=true needs a chat template, and this model has none. Use an instruct model.")
+    template = TODAY.sub(lambda call: repr(FIXED_DAY.strftime(call[2])), tokenizer.get_chat_template())
+    given = json.loads(arguments or "{}")
+    for name in given:
+        if not re.search(rf"{{[{{%][^}}]*?\b{re.escape(name)}\b", template):
+            raise UserError(f"This model's chat template does not read '{name}'. Check chat_args.")
+    turns = [{"role": "user", "content": PLACEHOLDER}, *[{"role": "assistant", "content": ANSWER}] * answered]
+    try:
+        text = tokenizer.apply_chat_template(
+            turns, add_generation_prompt=not answered, tokenize=False, chat_template=template, **given
+        )
+        before, after = text.split(PLACEHOLDER)
+    except (TemplateError, TypeError, ValueError) as error:
+        raise UserError(
+            f"The chat template cannot write one user turn: {first_line(error)} "
+            "Check chat_args, or set chat=false."
+        ) from error
+    return before, after

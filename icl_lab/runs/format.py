@@ -16,6 +16,10 @@ CONFIG = "config.yaml"
 PLANNED = "settings.json"  # until the provenance has them
 REDO = "redo.json"  # present from force=true until the new results have replaced the old
 
+# The setting that names the corrections which changed a run's numbers, and all that have been made so far.
+CORRECTED, CORRECTIONS = "corrected", ("reasoning", "seams")
+STEP = "model.step"  # a setting only in the tables' eyes
+
 
 @dataclass(frozen=True)
 class StoredRun:

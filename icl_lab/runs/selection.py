@@ -13,9 +13,10 @@ from icl_lab.config import CONF, Cell, DatasetConfig, ModelConfig
 from icl_lab.declarations import declarations
 from icl_lab.errors import UserError, suggest
 from icl_lab.files import read_json
-from icl_lab.runs.format import PLANNED, PROVENANCE, Settings
+from icl_lab.runs.format import PLANNED, PROVENANCE, STEP, Settings
+from icl_lab.runs.steps import step_in
 
-ALIASES = {"model.id": "model", "dataset.name": "dataset"}
+ALIASES = {"model.id": "model", "dataset.name": "dataset", "step": STEP}
 # The settings that a classification run leaves out while they have these values.
 UNSAID = {
     prefix + name: how.was
@@ -68,6 +69,8 @@ def _settings(folder: Path) -> Settings | None:
     found = provenance.get("settings") if isinstance(provenance, dict) else read_json(folder / PLANNED)
     if not isinstance(found, dict) or any(isinstance(value, list | dict) for value in found.values()):
         return None
+    if isinstance(provenance, dict) and (place := step_in(provenance)):
+        found = found | {STEP: place["step"]}
     return UNSAID | found if found.get("study") == "classify" else found
 
 

@@ -1,91 +1,32 @@
-"""Whatever scores a prompt, behind one interface that says what it can do."""
+"""The back ends that run in this process, and which one a cell has."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
-from icl_lab.config import Cell
+from icl_lab.architectures import stated_length
+from icl_lab.checkpoints import Checkpoint, at_revision, base_of, cached_checkpoint, find_model
+from icl_lab.config import SERVED, Cell
 from icl_lab.declarations import Settings
 from icl_lab.engine.batching import Batch
+from icl_lab.engine.quantization import require_loadable
 from icl_lab.engine.requests import Request
 from icl_lab.engine.residual import unknown_layers
 from icl_lab.engine.scoring import score_tokens
-from icl_lab.errors import UserError, suggest
+from icl_lab.errors import UserError
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.counters import COUNTERS
 from icl_lab.methods.method import ABILITIES, EXPOSE, FITTED, PREDICT, SCORE, TRAIN, Fitted, Fitting, Method
 from icl_lab.prompts.builder import Prompt
 from icl_lab.prompts.lessons import Lessons
-
-if TYPE_CHECKING:
-    from icl_lab.studies.resources import Resources
-
-During = Callable[[int], AbstractContextManager]
-
-
-class Backend:
-    """As it stands, that of a study which reads no pre-trained model."""
-
-    computes: ClassVar[bool] = True  # on this machine's device, at a cost that goes by tokens
-    reads_weights: ClassVar[bool] = False
-
-    def __init__(self, cell: Cell, resources: "Resources") -> None:
-        self.cell, self.resources = cell, resources
-
-    def source(self) -> str | None:
-        """The hub id or folder of the checkpoint from which it reads at least the tokenizer."""
-        return None
-
-    def settings(self) -> Settings:
-        """What says which model this is."""
-        return {}
-
-    def lacks(self) -> dict[str, str]:
-        """Those of ABILITIES that it cannot do, each with the cause and the fix."""
-        return dict.fromkeys(ABILITIES, "This study reads no pre-trained model.")
-
-    def require(self, needs: Mapping[str, Sequence[str]]) -> None:
-        """`needs` maps a choice of the user's to the abilities that it takes."""
-        for choice, abilities in needs.items():
-            for unknown in (ability for ability in abilities if ability not in ABILITIES):
-                raise UserError(
-                    f"{choice} needs '{unknown}', which is no ability. {suggest(unknown, ABILITIES)}"
-                )
-            for ability in (ability for ability in abilities if ability in self.lacks()):
-                cause = self.lacks()[ability]
-                raise UserError(f"{self.cell.model.id} cannot {ability}, which {choice} needs. {cause}")
-
-    def require_weights(self) -> None:
-        """A control's checkpoint only lends its tokenizer, and must never run in the control's name."""
-        if not self.cell.model.has_weights:
-            study = self.cell.study.build().name
-            raise UserError(
-                f"{self.cell.model.id} has no weights for study={study} to run. Use another model."
-            )
-
-    def parameters(self) -> int | None:
-        return None
-
-    def context_length(self) -> int | None:
-        return None
-
-    def fit(self, lessons: Lessons | None, prompts: Sequence[Prompt], folder: Path, device: str) -> Any:
-        """Make in `folder` what the cell's method keeps of the demonstrations. Returns notes on it."""
-
-    def answer(
-        self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str
-    ) -> Iterator[list[Answer]]:
-        """The answers of each batch in turn. Anything slow to load is loaded before this returns."""
-        raise NotImplementedError
-
-    def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
-        """For each request in turn, as `score_tokens`. Anything slow to load is loaded first."""
-        raise NotImplementedError
+from icl_lab.runs.steps import step_of
+from icl_lab.studies.backend import Backend, During
+from icl_lab.studies.served import Served
 
 
 class LocalWeights(Backend):
@@ -94,9 +35,45 @@ class LocalWeights(Backend):
     def source(self) -> str:
         return self.cell.model.id
 
+    def sources(self) -> list[tuple[str, str | None, bool]]:
+        """The base of an adapter on the hub is known only once that has been fetched."""
+        model = self.cell.model
+        own = Path(model.id).expanduser()
+        own = (
+            own
+            if own.is_dir() or not (found := cached_checkpoint(model.id, model.revision))
+            else found.folder
+        )
+        base = base_of(own, model.base)
+        lent = [(*at_revision(model.tokenizer), False)] if model.tokenizer else []
+        return super().sources() + lent + ([(*base, True)] if base else [])
+
+    def checkpoint(self) -> Checkpoint:
+        model = self.cell.model
+        key = ["model", model.id, model.revision, model.base, model.tokenizer, model.trust_remote_code]
+        return self.resources.once(key, lambda: find_model(model))
+
     def settings(self) -> Settings:
-        found = self.resources.checkpoint(self.cell)
-        return {"model": found.name, "model.revision": found.revision, "model.dtype": self.cell.model.dtype}
+        model, found = self.cell.model, self.resources.checkpoint(self.cell)
+        require_loadable(found.name, found.config, model.quantize)
+        settings: Settings = {
+            "model": found.name,
+            "model.revision": found.revision,
+            "model.dtype": model.dtype,
+        }
+        if base := found.base:
+            settings["model.base"] = f"{base.name}@{base.revision}" if base.on_hub else base.revision
+        if found.lender and found.tokenizer_revision != replace(found, lender=None).tokenizer_revision:
+            settings["model.tokenizer"] = found.tokenizer_revision
+        return settings
+
+    def notes(self) -> dict[str, Any]:
+        found, typed = (
+            self.resources.checkpoint(self.cell),
+            self.cell.resolved.get("model", {}).get("revision"),
+        )
+        step = step_of(found.name, str(typed), found.folder)
+        return {"content": self.resources.content(self.cell), "checkpoint": step}
 
     def lacks(self) -> dict[str, str]:
         kernels = self.cell.model.kernels and "Hub kernels have no gradients: set model.kernels=false."
@@ -108,6 +85,9 @@ class LocalWeights(Backend):
 
     def context_length(self) -> int | None:
         return self.resources.checkpoint(self.cell).context_length
+
+    def stated_length(self) -> int | None:
+        return stated_length(self.resources.checkpoint(self.cell).config)
 
     def fit(self, lessons: Lessons | None, prompts: Sequence[Prompt], folder: Path, device: str) -> Any:
         """Once: every rank, and every later attempt, then reads the same numbers."""
@@ -185,4 +165,6 @@ def backend_of_model(cell: Cell) -> type[Backend]:
     """That of what `model=` names, whether or not the study reads it."""
     if cell.model.has_weights:
         return LocalWeights
+    if cell.model.id == SERVED:
+        return Served
     return Counting if cell.model.id in COUNTERS else Overlap

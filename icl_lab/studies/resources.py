@@ -1,9 +1,9 @@
 """What the cells of a sweep share, so that each model is loaded and each pool tokenized once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from icl_lab.checkpoints import Checkpoint, find_checkpoint
+from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import Cell
 from icl_lab.engine.loading import load_model
 from icl_lab.engine.memory import release
@@ -25,40 +25,43 @@ T = TypeVar("T")
 class Resources:
     def __init__(self) -> None:
         self._made: dict[str, Any] = {}
+        self._contents: dict[Checkpoint, str | None] = {}
         self._model: tuple[object, Any] | None = None
 
     def backend(self, cell: Cell) -> Backend:
         return backend_of(cell)(cell, self)
 
     def checkpoint(self, cell: Cell) -> Checkpoint:
-        """For the overlap learner, the checkpoint that lends its tokenizer."""
-        source = backend_of_model(cell)(cell, self).source() or cell.model.id
-        revision = cell.model.revision
-        found = self._once(["checkpoint", source, revision], lambda: find_checkpoint(source, revision))
-        return self._once(["checkpoint", source, found.revision], lambda: found)
+        """For a back end without weights, the checkpoint that lends its tokenizer."""
+        found = backend_of_model(cell)(cell, self).checkpoint()
+        return self.once(["same", found], lambda: found)  # a branch and its commit read their files once
+
+    def content(self, cell: Cell) -> str | None:
+        """As `Checkpoint.content`, at the time when the weights were loaded."""
+        return self._contents.get(self.checkpoint(cell))
 
     def context_length(self, cell: Cell) -> int | None:
         return min(filter(None, (self.backend(cell).context_length(), cell.model.max_length)), default=None)
 
     def encoder(self, cell: Cell) -> Encoder:
         checkpoint = self.checkpoint(cell)
-        return self._once(["encoder", checkpoint], lambda: Encoder(checkpoint.tokenizer))
+        return self.once(["encoder", checkpoint.lender or checkpoint], lambda: Encoder(checkpoint.tokenizer))
 
     def task(self, cell: Cell) -> Task:
-        return self._once(
+        return self.once(
             ["task", cell.dataset, cell.data_dir], lambda: load_task(cell.dataset, cell.data_dir)
         )
 
     def texts(self, cell: Cell) -> Texts:
-        return self._once(
+        return self.once(
             ["texts", cell.dataset, cell.data_dir], lambda: load_texts(cell.dataset, cell.data_dir)
         )
 
     def frequency_fingerprint(self, cell: Cell) -> str:
-        return self._once([cell.frequencies], lambda: fingerprint(cell.frequencies.build().identity()))
+        return self.once([cell.frequencies], lambda: fingerprint(cell.frequencies.build().identity()))
 
     def words(self, cell: Cell) -> frozenset[str] | None:
-        return self._once(["words", cell.cipher.words], lambda: allowed_words(cell.cipher.words))
+        return self.once(["words", cell.cipher.words], lambda: allowed_words(cell.cipher.words))
 
     def unit(self, cell: Cell) -> Unit:
         def make() -> Unit:
@@ -66,19 +69,20 @@ class Resources:
                 return TokenUnit(self.encoder(cell), cell.frequencies.build(), cell.retokenize)
             return SpellingUnit(self.encoder(cell), cell.frequencies.build(), cell.cipher.unit)
 
-        return self._once(self._unit_key(cell), make)
+        return self.once(self._unit_key(cell), make)
 
     def groups(self, cell: Cell) -> Groups:
-        return self._once(
+        return self.once(
             ["groups", self._unit_key(cell), cell.cipher],
             lambda: Groups(self.unit(cell).alphabet, cell.cipher.n_bands, self.words(cell)),
         )
 
     def pool(self, cell: Cell) -> Pool:
         encoder = self.encoder(cell)
+        frame = encoder.bos, encoder.tokenizer.chat_template, encoder.tokenizer.special_tokens_map
         reading = "token" if cell.cipher.unit == "token" else self._unit_key(cell)
-        return self._once(
-            ["pool", encoder.fingerprint, reading, cell.dataset, cell.data_dir],
+        return self.once(
+            ["pool", encoder.fingerprint, frame, reading, cell.dataset, cell.data_dir],
             lambda: Pool(self.task(cell), encoder, self.unit(cell)),
         )
 
@@ -87,20 +91,23 @@ class Resources:
         self.backend(cell).require_weights()
         checkpoint = self.checkpoint(cell)
         spread = cell.model.gpus if device != "cpu" and cell.model.gpus > 1 else 0
-        wanted = (str(checkpoint.folder), None, cell.model.dtype, device, spread, cell.model.kernels)
-        if self._model is None or self._model[0] != (checkpoint, wanted):
+        weights = (checkpoint.base or checkpoint).folder
+        wanted = (str(weights), None, cell.model.dtype, device, spread, cell.model.kernels)
+        adapter, quantize = checkpoint.folder if checkpoint.has_adapter else None, cell.model.quantize
+        if self._model is None or self._model[0] != (checkpoint, wanted, quantize):
             self._model = None
             release()
             checkpoint.fetch_weights()
-            model = load_model(*wanted)
+            model = load_model(*wanted, adapter=adapter, quantize=quantize, trusted=checkpoint.trusted)
+            self._contents[checkpoint] = checkpoint.content()
             checkpoint.check_unchanged()
-            self._model = (checkpoint, wanted), model
+            self._model = (checkpoint, wanted, quantize), model
         return self._model[1]
 
     def _unit_key(self, cell: Cell) -> list[object]:
         return ["unit", self.encoder(cell).fingerprint, cell.cipher.unit, cell.retokenize, cell.frequencies]
 
-    def _once(self, key: list[object], make: Callable[[], T]) -> T:
+    def once(self, key: Sequence[object], make: Callable[[], T]) -> T:
         """A refusal is remembered too: a hundred cells need not each wait for the same unreachable hub."""
         name = repr(key)
         if name not in self._made:

@@ -20,7 +20,7 @@ MAX_GENERATED = 10_000_000
 # For `Study.ignores`: the config keys of classification prompts, and those of any prompt on a data set.
 CLASSIFYING = (
     *("cipher", "frequencies", "labels", "method", "shuffle", "sampling", "paired", "retokenize"),
-    *("scoring", "chat", "overflow", "model.max_length", "priority_shuffle", "calibration"),
+    *("scoring", "chat", "overflow", "model.max_length", "priority_shuffle", "calibration", "chat_args"),
 )
 ON_DATA = (*CLASSIFYING, "dataset", "data_dir", "arm")
 

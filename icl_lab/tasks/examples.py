@@ -4,6 +4,7 @@ import string
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from icl_lab.config import Template
@@ -38,6 +39,11 @@ class Task:
     def answers_are_text(self) -> bool:
         """Whether the choices come from each row, as a continuation's do, and are not fixed labels."""
         return any(Form(choice).columns for choice in self.template.choices)
+
+    @cached_property
+    def answer_ends(self) -> frozenset[str]:
+        """The last characters of every choice."""
+        return frozenset(choice[-8:] for example in (*self.pool, *self.test) for choice in example.choices)
 
 
 class Form:

@@ -11,13 +11,13 @@ import pytest
 import yaml
 from transformers import AutoConfig
 
-from icl_lab.checkpoints import find_checkpoint
+from icl_lab.checkpoints import find_checkpoint, finding
 from icl_lab.cli import compose
 from icl_lab.cli.planning import plan_jobs
 from icl_lab.config import WITHOUT_WEIGHTS
 from icl_lab.errors import UserError
 from icl_lab.methods.counters import COUNTERS
-from icl_lab.studies import resources
+from icl_lab.studies import backend, resources
 from icl_lab.tasks import loading
 from icl_lab.tasks.examples import Form
 from tests.conftest import demo_rows
@@ -39,7 +39,7 @@ MODELS = {
 
 @pytest.fixture(scope="module")
 def stand_ins(model_folder, tmp_path_factory):
-    def checkpoint(source, revision):
+    def checkpoint(source, *_):
         if source not in MODELS:
             raise UserError(f"{source} is no model that the presets are known to run on.")
         architecture, context = MODELS[source]
@@ -65,7 +65,8 @@ def stand_ins(model_folder, tmp_path_factory):
         return pa.Table.from_pylist(rows)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(resources, "find_checkpoint", checkpoint)
+        for module in (finding, backend):
+            patch.setattr(module, "find_checkpoint", checkpoint)
         patch.setattr(loading, "read_split", split)
         yield resources.Resources()
 

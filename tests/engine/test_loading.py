@@ -3,8 +3,8 @@ from contextlib import nullcontext
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
-from icl_lab.engine import loading
 from icl_lab.engine.loading import auto_dtype, load_model
 from icl_lab.errors import UserError
 from tests.engine.cases import distance, mixed_requests, plain_all
@@ -110,6 +110,6 @@ def test_a_model_too_large_for_its_gpus_is_a_short_error(folder, monkeypatch):
     def load_weights(*_, **__):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(loading.AutoModelForCausalLM, "from_pretrained", load_weights)
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", load_weights)
     with pytest.raises(UserError, match="does not fit"):
         load(folder)

@@ -26,6 +26,7 @@ from tests.support import assert_same_rows
 # Another value for each key that is neither a number nor a boolean. A new such key fails until it is here.
 OTHER = {
     **{"sampling": "random", "scoring": "generate", "overflow": "drop", "device": "auto"},
+    **{"chat_args": "{a: 1}", "model.base": "/nowhere", "model.quantize": "nf4"},
     **{"priority_shuffle": 0.9, "calibration": "contextual"},
     **{"shots_per_class": 1, "data_dir": "/nowhere", "model.revision": "v2", "model.dtype": "bfloat16"},
     **{"model.max_length": 1000, "cipher.unit": "word", "cipher.bands": 2, "cipher.key": "per_item"},

@@ -11,7 +11,7 @@ from icl_lab.runs.format import StoredRun
 
 STEMS = (
     *("gaps", "accuracy", "labels", "methods", "method_gaps", "methods_by_cost", "methods_by_shots"),
-    *("contrasts", "coverage"),
+    *("contrasts", "coverage", "by_step"),
     *("forest", "by_rate", "by_shots", "model_against_model", "labels_by_shots", "labels_by_size"),
 )
 PLACE = ("model", "dataset", "shuffle", "shots")

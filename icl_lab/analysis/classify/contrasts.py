@@ -30,6 +30,7 @@ from icl_lab.runs.selection import UNSAID
 # Beside a setting's own sub-keys, those that cannot stay as they are when it changes.
 FOLLOWERS = {
     "model": (FREQUENCY_HASH,),
+    "model.step": ("model", "model.revision"),
     "dataset.template": ("dataset.format",),
     "sampling": ("priority_shuffle",),
     "overflow": ("model.max_length",),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from math import isnan, log10
 
+from icl_lab.analysis import by_step
 from icl_lab.analysis.classify.cautions import rate_note
 from icl_lab.analysis.classify.compare import set_order
 from icl_lab.analysis.classify.labels import condition_order, heading_of, size_text
@@ -87,6 +88,11 @@ def sweeps(arms: list[Row], gaps: list[Row], axis: str) -> Iterator[Plot]:
             text += "Below, bijective minus the baseline of that colour. " if any(own_gaps) else ""
             text += f"{mixed} " if axis == "shuffle" and (mixed := rate_note(rows)) else ""
             yield Plot(stem, text + BARS, line_chart(title, panels, x_label, ticks, style))
+
+
+def steps(gaps: list[Row]) -> Iterator[Plot]:
+    text = f"The gap against each baseline, at each checkpoint. {BARS}"
+    return by_step.plots("by_step", gaps, lambda row: {row["baseline"]: _gap(row)}, GAP_AXIS, text)
 
 
 def model_against_model(gaps: list[Row]) -> Iterator[Plot]:

@@ -71,6 +71,7 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
     by_shots = [row for row in swept if row.get("method", "icl") == "icl"]
     sections += [
         Section("By shuffle rate", [*figures.sweeps(swept, gaps.rows, "shuffle")]),
+        Section("By training step", [*figures.steps(gaps.rows)]),
         Section("By shots", [*figures.sweeps(by_shots, gaps.rows, "shots")]),
     ]
     if gaps.rows:

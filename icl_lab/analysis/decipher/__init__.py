@@ -19,11 +19,25 @@ from icl_lab.analysis.naming import (
 from icl_lab.analysis.study import Analysis, Missing, Row, Section, Sheet
 from icl_lab.runs.format import Settings, StoredRun
 
-STEMS = ("decipher", "decipher_curve", "decipher_changes")
+STEMS = ("decipher", "decipher_curve", "decipher_changes", "decipher_by_step")
 COLUMNS = ("model", "dataset", "shuffle", "kind", "n_trials", "n_tokens", "gain", "ci_low", "ci_high")
+OF_MODEL = tuple(
+    f"model.{key}"
+    for key in (
+        "revision",
+        "tokenizer",
+        "dtype",
+        "base",
+        "quantize",
+        "trust_remote_code",
+        "served",
+        "step",
+        "series",
+    )
+)
 # The settings along which trials of the same number are paired, each with those that change along with it.
 PAIRED_ALONG = {
-    "model": ("model.revision", "model.tokenizer", "model.dtype"),
+    "model": OF_MODEL,
     "shuffle": (),
     "study.context_tokens": (),
     "study.neighbours": (),
@@ -67,7 +81,7 @@ def _order(pooled: Pooled) -> tuple[Any, ...]:
         pooled.settings["study.context_tokens"],
         pooled.settings["shuffle"],
         pooled.place["parameters"] is None,  # the controls come last
-        model_order(pooled.place),
+        model_order(pooled.row()),
         natural(pooled.place["variant"]),
     )
 
@@ -99,9 +113,12 @@ def _changes(sets: list[Pooled]) -> Iterator[Row]:
                 differences = (second.means[name]["mean"] - first.means[name]["mean"]).dropna()
                 found[f"{prefix}n_trials"] = len(differences)
                 found |= stats.with_interval(f"{prefix}change", prefix, trials.estimate(differences), scale=1)
-            if found["n_trials"] and first.settings.get(setting) != second.settings.get(setting):
-                against = first.place["model_name"] if setting == "model" else first.settings.get(setting)
-                yield second.row(setting=setting, against=str(against), **found)
+            if found["n_trials"] and _value(first, setting) != _value(second, setting):
+                yield second.row(setting=setting, against=str(_value(first, setting)), **found)
+
+
+def _value(pooled: Pooled, setting: str) -> Any:
+    return pooled.place["model_name"] if setting == "model" else pooled.settings.get(setting)
 
 
 def analyse(runs: list[StoredRun]) -> Analysis:

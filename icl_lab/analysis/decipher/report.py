@@ -6,6 +6,7 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from icl_lab.analysis import by_step
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.decipher import layouts
 from icl_lab.analysis.decipher.trials import SIGHTINGS
@@ -38,6 +39,18 @@ def _gain_plots(rows: list[Row]) -> Iterator[Plot]:
     for some in chunks(lines, 12):
         figure = dot_chart("Deciphering", some, "Gain from the same key (nats)", looks(some[0][1]))
         yield Plot("decipher", "The gain beside its built-in nulls, with 95% intervals over trials.", figure)
+
+
+def _step_plots(rows: list[Row]) -> Iterator[Plot]:
+    def measure(row: Row) -> dict[str, Estimate]:
+        if row["kind"] == "reading":
+            return {"strict reading": estimate_in(row, "strict_gain", "strict_")}
+        return (
+            {f"{row['kind']} (null)": estimate_in(row, "gain")} if row["kind"] in ("unseen", "plain") else {}
+        )
+
+    text = "The strict reading gain and its nulls at each checkpoint, with 95% intervals over trials."
+    return by_step.plots("decipher_by_step", rows, measure, "Gain (nats)", text)
 
 
 def _by_sightings(rows: list[Row], prefix: str) -> dict[str, dict[float, Estimate]]:
@@ -104,6 +117,7 @@ def section(analysis: Analysis, runs: list[StoredRun]) -> Section:
         *gains.tables,
         *gains.notes,
         *_gain_plots(gains.rows),
+        *_step_plots(gains.rows),
     ]
     blocks += [*_curve_plots(curve.rows), *curve.tables] if curve.rows else []
     if changes := analysis.sheets.get("decipher_changes"):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from icl_lab.cli.doctor.lines import Line, check, show
 from icl_lab.cli.doctor.machine import disks, python, pytorch
-from icl_lab.config import Cell
+from icl_lab.config import SERVED, Cell
 
 
 def examine(cells: Sequence[Cell]) -> int:
@@ -22,6 +22,8 @@ def _further(cells: Sequence[Cell]) -> list[Line]:
 
     lines = show(None, disks(cells[0].output_dir))
     lines += show(None, [check("hub", hub.access, cells)])
+    if served := [cell for cell in cells if cell.model.id == SERVED]:
+        lines += show(None, [check("server", hub.servers, served)])
     if cells[0].cluster.name == "local":
         return lines + show(None, device.checks(cells))
     site = show("SLURM", cluster.site_checks(cells))

@@ -48,17 +48,25 @@ def access(cells: Sequence[Cell]) -> str:
     return f"reachable; still to fetch: {names}" + (f" ({size:,.1f} GB of weights)" if size else "")
 
 
+def servers(cells: Sequence[Cell]) -> str:
+    resources = Resources()
+    for cell in cells:
+        resources.backend(cell).settings()
+    return f"{', '.join(sorted({str(cell.model.name) for cell in cells}))}: answers, with our tokenizer"
+
+
 def _not_on_disk(cells: Sequence[Cell]) -> dict[tuple[str, str], tuple[str | None, bool]]:
     """By hub id and kind: the revision, and whether weights are wanted."""
     wanted: dict[tuple[str, str], tuple[str | None, bool]] = {}
     resources = Resources()
     for cell in sorted(cells, key=lambda cell: resources.backend(cell).reads_weights):
-        if (source := (backend := resources.backend(cell)).source()) is None:
+        if (backend := resources.backend(cell)).source() is None:
             continue
-        if not Path(source).expanduser().is_dir():
-            found = cached_checkpoint(source, cell.model.revision)
-            if not found or (backend.reads_weights and not found.has_weights()):
-                wanted[source, "model"] = cell.model.revision, backend.reads_weights
+        for repo, revision, with_weights in backend.sources():
+            if not Path(repo).expanduser().is_dir():
+                found = cached_checkpoint(repo, revision)
+                if not found or (with_weights and not found.has_weights()):
+                    wanted[repo, "model"] = revision, with_weights
         if (data := cell.dataset.source) and needs_hub(cell.dataset, cell.data_dir):
             wanted[data.path, "dataset"] = data.revision, False
         if isinstance(corpus := cell.frequencies.build(), Corpus) and not _is_counted(

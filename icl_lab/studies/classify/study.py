@@ -15,9 +15,11 @@ from icl_lab.files import fingerprint
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.method import GENERATE, Method
 from icl_lab.methods.overlap import vote
-from icl_lab.prompts.builder import Prompt, PromptBuilder
+from icl_lab.prompts.builder import Prompt, PromptBuilder, seams_of
 from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, ciphered_share
-from icl_lab.runs.format import Settings
+from icl_lab.prompts.frame import skips_reasoning
+from icl_lab.prompts.seams import is_own_tokenization
+from icl_lab.runs.format import CORRECTED, Settings
 from icl_lab.runs.work import Row
 from icl_lab.studies.classify.calibration import Blanks, blanked
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
@@ -27,6 +29,7 @@ from icl_lab.tasks.examples import Example
 
 log = logging.getLogger(__name__)
 
+CHECKED = 3  # prompts that are compared with the tokenizer's own ids
 MIN_COVERAGE = 0.5  # never 1 even in English: punctuation and single letters are not ciphered
 
 SCHEMA = pa.schema(
@@ -93,10 +96,25 @@ class Classify(Study):
         }
         if method.needs_shared:
             require(f"method={method.name} reads one set of demonstrations once, so it", needs)
-        return {}
+        return _corrections(cell, resources)
 
     def prepare(self, cell: Cell, resources: Resources) -> "Classification":
         return Classification(self, cell, resources)
+
+
+def _corrections(cell: Cell, resources: Resources) -> Settings:
+    """What keeps a cell from reusing a run whose prompts an earlier release wrote otherwise."""
+    encoder, settings = resources.encoder(cell), Settings()
+    applies = {
+        "reasoning": cell.chat and skips_reasoning(encoder.tokenizer, cell.chat_args),
+        "seams": seams_of(cell, resources.task(cell), encoder) is not None,
+    }
+    if names := [name for name, changed in applies.items() if changed]:
+        settings[CORRECTED] = ",".join(names)
+    stated = min(filter(None, (resources.backend(cell).stated_length(), cell.model.max_length)), default=None)
+    if cell.overflow == "drop" and resources.context_length(cell) != stated:
+        settings["model.context_length"] = resources.context_length(cell)
+    return settings
 
 
 class Classification(ItemWork):
@@ -187,6 +205,12 @@ class Classification(ItemWork):
         warnings = []
         if cut := [prompt.n_dropped for prompt in self._prompts if prompt.n_dropped]:
             warnings.append(f"{len(cut)} prompts lost up to {max(cut)} demonstrations to fit the context.")
+        plain = [builder.build_plain(item) for item in items[:CHECKED] if self._lessons is None]
+        if not all(is_own_tokenization(self._encoder, prompt.request.prompt) for prompt in plain):
+            warnings.append(
+                "The tokenizer would split these prompts otherwise, where their pieces meet. A separator "
+                "that starts with a line break, and a cue that ends in no white space, usually avoid that."
+            )
         if self.cell.shuffle == 0 or self.settings["cipher"] == "none":
             return warnings
         if abs(builder.real_rate - self.cell.shuffle) > 0.05:

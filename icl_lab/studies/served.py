@@ -1,0 +1,124 @@
+"""`model=served`: the back end for a model that a server holds."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from icl_lab.checkpoints import Checkpoint, at_revision, find_tokenizer
+from icl_lab.declarations import Settings
+from icl_lab.engine.batching import Batch
+from icl_lab.engine.requests import Request
+from icl_lab.errors import UserError, require
+from icl_lab.files import fingerprint, write_json
+from icl_lab.methods.answers import Answer
+from icl_lab.methods.method import EXPOSE, TRAIN
+from icl_lab.prompts.builder import MAX_NEW_TOKENS, Prompt
+from icl_lab.served import checks, scoring
+from icl_lab.served.connection import Connection
+from icl_lab.served.dialects import Echoing, dialect_for
+from icl_lab.studies.backend import Backend, During
+
+T = TypeVar("T")
+
+
+class Served(Backend):
+    computes = False
+
+    def source(self) -> str:
+        model = self.cell.model
+        require(
+            "model=served",
+            {f"model.{key}": bool(getattr(model, key)) for key in ("url", "name", "tokenizer")},
+        )
+        return str(model.tokenizer)
+
+    def sources(self) -> list[tuple[str, str | None, bool]]:
+        return [(*at_revision(self.source()), False)]
+
+    def checkpoint(self) -> Checkpoint:
+        source = self.source()
+        return self.resources.once(["tokenizer", source], lambda: find_tokenizer(source))
+
+    def pinned_revision(self) -> str | None:
+        return self.cell.model.revision
+
+    def settings(self) -> Settings:
+        self.resources.once(["served", self.cell.model, self._record], self._verify)
+        return self._identity
+
+    def notes(self) -> dict[str, Any]:
+        return {"server": self._server.description()}
+
+    def lacks(self) -> dict[str, str]:
+        return dict.fromkeys((EXPOSE, TRAIN), "A server gives only scores and text: load it with model.id.")
+
+    def parameters(self) -> int | None:
+        return self._server.parameters
+
+    def context_length(self) -> int | None:
+        return self._server.context_length
+
+    def answer(
+        self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str
+    ) -> Iterator[list[Answer]]:
+        if (method := self.cell.method.build().name) != "icl":
+            raise UserError(f"method={method} needs the weights. Load them with model.id.")
+        server = self._server
+
+        def one(request: Request) -> Answer:
+            logprobs, generates = scoring.choice_logprobs(server, request), self.cell.scoring == "generate"
+            return Answer(
+                logprobs, server.generate(request.prompt.tolist(), MAX_NEW_TOKENS) if generates else None
+            )
+
+        answers = self._run(partial(one, prompts[item].request) for batch in batches for item in batch.items)
+        return (list(islice(answers, len(batch.items))) for batch in batches)
+
+    def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
+        return self._run(partial(scoring.token_logprobs, self._server, request) for request in requests)
+
+    def _run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
+        signature, connection = self._verify(), self._server.connection
+        if not self._record.exists():
+            write_json(self._record, signature)
+        for result in scoring.in_order(tasks, self.cell.model.concurrency):
+            if connection.interrupted:
+                connection.interrupted = False
+                self._verify()
+            yield result
+
+    def _verify(self) -> dict[str, Any]:
+        server = dialect_for(self._server.connection, str(self.cell.model.name))  # as it is now
+        signature = checks.signature(server, self.resources.encoder(self.cell))
+        checks.require_same_weights(server, signature, self._record)
+        return signature
+
+    @property
+    def _identity(self) -> Settings:
+        model, tokenizer = self.cell.model, self.resources.checkpoint(self.cell).tokenizer_revision
+        return {
+            "model": model.name,
+            "model.revision": model.revision,
+            "model.tokenizer": tokenizer,
+            "model.served": True,
+        }
+
+    @property
+    def _record(self) -> Path:
+        return self.cell.output_dir / "servers" / f"{fingerprint(self._identity)}.json"
+
+    @property
+    def _server(self) -> Echoing:
+        model, encoder = self.cell.model, self.resources.encoder(self.cell)
+
+        def connect() -> Echoing:
+            connection = Connection(str(model.url), model.timeout, model.retries, model.concurrency)
+            server = dialect_for(connection, str(model.name))
+            checks.require_same_tokenizer(server, encoder)
+            return server
+
+        return self.resources.once(["server", model], connect)
