@@ -239,7 +239,14 @@ def test_single_files_of_other_selections_copies_and_edits_all_stay(tmp_path):
 def test_long_model_paths_are_shortened_and_fit(tmp_path):
     for run in ("first", "second" * 20):
         for seed in range(2):
-            pair(tmp_path, {"model": f"/scratch/{'project/' * 12}{run}/checkpoint-500", "seed": seed})
+            pair(
+                tmp_path,
+                {
+                    "model": f"/scratch/{'project/' * 12}{run}/checkpoint-500",
+                    "model.revision": run,
+                    "seed": seed,
+                },
+            )
     text = write_tables(tmp_path, "contrast=model")
     assert max(map(len, text.splitlines())) <= 110 and "project" not in text
     assert read_rows(tmp_path, "gaps")[0]["model_name"] == "first/checkpoint-500"

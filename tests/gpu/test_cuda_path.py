@@ -115,10 +115,10 @@ def test_fewer_gpus_than_asked_for_are_named(tmp_path, caplog):
 
 
 def test_blocks_go_by_free_memory_and_a_tied_head_stays_with_the_embedding(monkeypatch):
-    config = tiny_model("llama", num_hidden_layers=4, tie_word_embeddings=True).config
+    model = tiny_model("llama", num_hidden_layers=4, tie_word_embeddings=True)
     with pretend_gpus(2), monkeypatch.context() as patch:
         patch.setattr(torch.cuda, "mem_get_info", lambda gpu: [(10, 80), (30, 80)][gpu])
-        placed = {name: device.index for name, device in spread_over(config, 2).items()}
+        placed = {name: device.index for name, device in spread_over(model, 2).items()}
     assert [placed[f"model.layers.{layer}"] for layer in range(4)] == [0, 1, 1, 1]
     assert (placed["model.embed_tokens"], placed["model.norm"], placed["lm_head"]) == (0, 1, 0)
 

@@ -54,7 +54,7 @@ def gain_tables(rows: list[Row]) -> list[Table]:
             return shown(kinds[name.removeprefix(STRICT)], prefix="strict_" * name.startswith(STRICT))
 
         body = [
-            [name, str(own["plain"]["n_trials"]), *(cell(own, each) for each in names)]
+            [name, str(max(row["n_trials"] for row in own.values())), *(cell(own, each) for each in names)]
             for name, own in sets.items()
         ]
         return Table(title, ["run set", "trials", *names], body)
