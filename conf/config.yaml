@@ -20,7 +20,7 @@ sampling: ${if_set:${shots_per_class},balanced,priority}  # priority | random (p
 priority_shuffle: null  # priority sampling picks demonstrations for this rate, so that they stay the same as shuffle varies; null follows shuffle
 paired: true  # false draws each cipher's demonstrations separately, as the paper's authors do
 retokenize: false  # true decodes the ciphered ids and tokenizes the text again, as they do
-scoring: logprob  # logprob (the likeliest choice) | generate (greedy text, searched for a choice)
+scoring: logprob  # logprob (the likeliest choice) | normalized (the likeliest per character) | generate (greedy text, searched for a choice)
 calibration: none  # contextual divides out the lean to one label that the prompt has with a blank query
 chat: false  # true wraps the prompt in the model's chat template
 chat_args: {}  # arguments of that template, as in chat_args.enable_thinking=false
@@ -42,7 +42,10 @@ dataset:
   template: minimal  # the prompt's wording: minimal (the cipher paper's) | natural | continuation (multiple choice only)
   train_split: train  # the split from which demonstrations are drawn
   test_split: test  # the split whose rows are the items
-  label_column: label  # the column that holds the answer
+  label_column: label  # the column that holds the label
+  answer_column: null  # for free answers: the column of the answer or of a list of accepted ones, or several columns
+  stop: ["\n"]  # a generated free answer ends before any of these
+  match: exact  # how it is compared: exact (but for white space) | loose (also but for case, articles and punctuation)
   skip_labels: []  # rows with these label values are left out
   carve_test: null  # for a hub data set with a single split: rows set aside for testing
   holdout: null  # test on so many rows of the pool, to choose settings without seeing the test split

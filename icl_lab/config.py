@@ -47,6 +47,8 @@ Positive = Annotated[Whole, Field(ge=1)]
 UserPath = Annotated[Path, BeforeValidator(lambda value: _path(value))]
 InModel = Annotated[T, Declared(through="model")]
 IF_LOADED = Declared(when=lambda cell: cell.model.has_weights, was=False)
+IF_FREE = Declared(when=lambda cell: cell.dataset.answer_column)
+Columns = Annotated[tuple[str, ...], BeforeValidator(lambda value: _listed(value)), Field(min_length=1)]
 InData = Annotated[T, Declared(through="dataset.fingerprint")]
 InFormat = Annotated[T, Declared(through="dataset.format")]
 Label = Annotated[
@@ -85,7 +87,7 @@ def _as_json(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+    return [value] if isinstance(value, str | int) else value
 
 
 _adapter: Any = cache(TypeAdapter)  # slow to make
@@ -168,7 +170,7 @@ class Source:
 class Template:
     input: str  # {column} and {column[0]} are filled from the row, and only they are ciphered
     cue: str  # stands between the input and its answer
-    choices: Annotated[tuple[str, ...], Field(min_length=2)]  # each follows the cue after a space
+    choices: tuple[str, ...] = ()  # each follows the cue after a space
     separator: str = "\n\n"  # between examples
 
 
@@ -192,26 +194,34 @@ class DatasetConfig:
     templates: InFormat[dict[str, Template]]
     shuffle: Annotated[Share, Declared(through="shuffle")]
     limit: Annotated[Positive | None, Declared(through="limit")]
+    answer_column: InData[Columns | None]
+    stop: Annotated[tuple[str, ...], BeforeValidator(_listed), IF_FREE]
+    match: Annotated[Literal["exact", "loose"], IF_FREE]
 
 
 @dataclass(frozen=True, config=STRICT)
 class FileDataset(DatasetConfig):
-    """`dataset=file`. Its labels may be left to the data, and it writes its own `templates`."""
+    """`dataset=file` and `hub`. Its labels may be left to the data, and it writes its own `templates`."""
 
     label_values: InData[tuple[Label, ...] | None]  # type: ignore[assignment]
     skip_labels: InData[tuple[Label, ...]]
-    train: InData[UserPath]
+    test_split: InData[str | None]  # type: ignore[assignment]
+    train: InData[UserPath | None]
     test: InData[UserPath | None]
     test_share: InData[Annotated[float, Field(gt=0, lt=1)]]
     split_seed: InData[Count]
     text_column: InData[str]
-    choice_columns: InData[Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] | None]
+    choice_columns: InData[Columns | None]
     label_names: InData[tuple[Label, ...] | dict[Label, Label] | None]
     input: InFormat[str | None]
     cue: InFormat[str | None]
     encoding: InData[str]
     sheet: InData[str | None]
     test_sheet: InData[str | None]
+    trust_quotes: InData[bool] = False
+    id: InData[str | None] = None  # these three make up `source`
+    subset: InData[str | None] = None
+    revision: InData[str | None] = None
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -270,7 +280,7 @@ class Cell:
     sampling: Literal["priority", "random", "fixed", "balanced"]
     paired: bool
     retokenize: bool
-    scoring: Literal["logprob", "generate"]
+    scoring: Literal["logprob", "normalized", "generate"]
     chat: bool
     overflow: Literal["error", "drop"]
 
@@ -300,6 +310,16 @@ class Cell:
     launcher: Neutral[dict[str, Any]] = field(default_factory=dict)  # hydra.launcher, for cluster=slurm
     environment: Neutral[dict[str, str]] = field(default_factory=dict)  # hydra.job.env_set
     hydra: Neutral[Any] = None  # for cli/ alone: see hydra_keys.Wishes
+
+    @property
+    def typed_revision(self) -> str:
+        """As the user named it, before it was pinned to a commit."""
+        return str(self.resolved.get("model", {}).get("revision") or "")
+
+    @property
+    def generates(self) -> bool:
+        """A free answer is always both scored and generated."""
+        return self.scoring == "generate" or bool(self.dataset.answer_column)
 
     @property
     def loads_weights(self) -> bool:

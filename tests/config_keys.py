@@ -19,6 +19,7 @@ CONFIGS = {
         name: [f"method={name}", "method.epochs=1", "limit=2"]
         for name in ("i2cl", "lora", "ia3", "prompt_tuning")
     },
+    "free": ["dataset=arithmetic", "limit=2"],
     "wordfreq": ["frequencies=wordfreq"],
     "corpus": ["frequencies=corpus", "frequencies.source.path=icl_lab/tasks/demo", "limit=2"],
 }

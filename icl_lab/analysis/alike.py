@@ -1,38 +1,55 @@
-"""Settings as the tables see them: runs that belong together are given the same ones."""
+"""Settings as the tables see them: runs that belong together get the same ones, and others never do."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from itertools import permutations
 
-from icl_lab.runs.format import CORRECTED, STEP, StoredRun
+from icl_lab.analysis.study import Missing
+from icl_lab.runs.format import CORRECTED, CORRECTIONS, STEP, StoredRun
+from icl_lab.runs.signatures import same_weights
 from icl_lab.runs.steps import step_in
 
 SERIES = "model.series"
 NAMING = ("model", "model.revision", "model.base", "model.tokenizer")
 
 
-def align(runs: list[StoredRun]) -> None:
+def align(runs: list[StoredRun]) -> list[Missing]:
+    """Returns what it could not settle."""
     for run in runs:
-        if found := step_in(run.provenance):
+        if found := step_in(run.folder, run.provenance):
             run.settings.update({STEP: found["step"], SERIES: found["series"]})
     _name_copies_alike(runs)
-    _hide_corrections(runs)
+    _tell_served_apart(runs)
+    doubts = [doubt for name in CORRECTIONS for doubt in _mark_uncorrected(runs, name)]
+    for run in runs:
+        run.settings.pop(CORRECTED, None)
+    return doubts
 
 
 def _name_copies_alike(runs: list[StoredRun]) -> None:
     """The same weights under several names get one: a hub id if there is any, or else the first path."""
+    groups, at_step = _copies(runs), defaultdict(set)
+    for number, group in enumerate(groups):
+        for run in group:
+            at_step[run.settings.get(STEP)].add((run.settings.get(SERIES), number))
+    # Two trainings that start alike and then part each keep their own first points.
+    pairs = (pair for step, own in at_step.items() if step is not None for pair in permutations(own, 2))
+    parted = {(first[0], second[0]) for first, second in pairs if first[1] != second[1]}
+    for group in groups:
+        places = {(run.settings[SERIES], run.settings[STEP]) for run in group if STEP in run.settings}
+        if not any(a[1] != b[1] or (a[0], b[0]) in parted for a, b in permutations(places, 2)):
+            _rename(group)
+
+
+def _copies(runs: list[StoredRun]) -> list[list[StoredRun]]:
     same: dict[Hashable, list[StoredRun]] = {}
-    for run in runs:
-        if marks := _marks(run):
-            groups = {id(group): group for mark in marks if (group := same.get(mark))}
-            merged, *others = sorted(groups.values(), key=len, reverse=True) or [[]]
-            for joining in (run, *(other for group in others for other in group)):
-                merged.append(joining)
-                same |= dict.fromkeys(_marks(joining), merged)
-    for group in {id(group): group for group in same.values()}.values():
-        steps = {run.settings[STEP] for run in group if STEP in run.settings}
-        # Two steps stay two points, even if training changed nothing between them.
-        for step in steps if len(steps) > 1 else [None]:
-            _rename([run for run in group if step in (None, run.settings.get(STEP))])
+    for run in filter(_marks, runs):
+        groups = {id(group): group for mark in _marks(run) if (group := same.get(mark))}
+        merged, *others = sorted(groups.values(), key=len, reverse=True) or [[]]
+        for joining in (run, *(other for group in others for other in group)):
+            merged.append(joining)
+            same |= dict.fromkeys(_marks(joining), merged)
+    return list({id(group): group for group in same.values()}.values())
 
 
 def _rename(copies: list[StoredRun]) -> None:
@@ -66,15 +83,41 @@ def _is_path(run: StoredRun, key: str) -> bool:
     return str(run.settings.get(key)).startswith("/")
 
 
-def _hide_corrections(runs: list[StoredRun]) -> None:
-    """A correction tells runs apart only where a model has runs on that data set from before it."""
-    same = defaultdict(list)
-    for run in runs:
-        same[tuple(run.settings.get(key) for key in ("study", "model", "dataset"))].append(run)
-    for group in same.values():
-        known = set.intersection(*(set(str(run.provenance.get("corrections")).split(",")) for run in group))
-        for run in group:
-            if own := [
-                name for name in str(run.settings.pop(CORRECTED, "")).split(",") if name not in {"", *known}
-            ]:
-                run.settings[CORRECTED] = ",".join(own)
+def _tell_served_apart(runs: list[StoredRun]) -> None:
+    """Runs that were made in other folders may have met other weights under one name."""
+    known = defaultdict(list)
+    for run in (run for run in runs if run.settings.get("model.served")):
+        met, own = known[tuple(map(run.settings.get, NAMING))], run.provenance.get("server")
+        if not any(same_weights(own, other) for other in met):
+            met.append(own)
+        if number := next(at for at, other in enumerate(met) if same_weights(own, other)):
+            run.settings["model.weights"] = number + 1
+
+
+def _mark_uncorrected(runs: list[StoredRun], name: str) -> Iterator[Missing]:
+    """An older run does not say whether it has the fault. A newer one of the same kind and model does."""
+
+    def kind(run: StoredRun) -> Hashable:
+        return tuple(
+            bool(run.settings.get(key)) if key == "shots" else run.settings.get(key)
+            for key in CORRECTIONS[name]
+        )
+
+    def model(run: StoredRun) -> Hashable:
+        return kind(run), run.settings.get(SERIES) or run.settings.get("model")
+
+    changed = [run for run in runs if name in str(run.settings.get(CORRECTED)).split(",")]
+    kinds, models = set(map(kind, changed)), set(map(model, changed))
+    older = [run for run in runs if changed and name not in str(run.provenance.get("corrections")).split(",")]
+    cleared = {model(run) for run in runs if name in str(run.provenance.get("corrections")).split(",")}
+    doubted = set()
+    for run in older:
+        if model(run) in models:
+            run.settings["uncorrected"] = ",".join(
+                filter(None, [str(run.settings.get("uncorrected", "")), name])
+            )
+        elif kind(run) in kinds and model(run) not in cleared:
+            doubted.add(str(run.settings.get("model")))
+    for own in sorted(doubted):
+        why = f"its runs are from before the correction '{name}', which changed another model's like them."
+        yield Missing(own, f"{why} They are shown. Repeat their command: any that it changes will run again.")

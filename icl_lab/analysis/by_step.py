@@ -16,7 +16,7 @@ OF_CHECKPOINT = ("model.revision", "model.series", "model.tokenizer", "model.bas
 
 def plots(
     stem: str, rows: list[Row], measure: Callable[[Row], dict[str, Estimate]], axis: str, text: str
-) -> Iterator[Plot]:
+) -> Iterator[Plot | str]:
     """A panel for each series of checkpoints, with a curve for each name that `measure` gives."""
     stepped = [row for row in rows if row.get("step") is not None]
     names = short_models(row["model.series"] for row in stepped)
@@ -33,7 +33,10 @@ def plots(
         return qualified(names[row["model.series"]], spell(row, [key for key in varying if key in row]))
 
     for title, same in group_by(stepped, place).items():
-        swept = {name: own for name, own in group_by(same, series).items() if _is_curve(own, measure)}
+        swept = {n: own for n, own in group_by(same, series).items() if len({row["step"] for row in own}) > 1}
+        for name in [name for name, own in swept.items() if _has_doubles(own, measure)]:
+            del swept[name]
+            yield f"{name} ({title}) has two models at one step, and so no curve. Remove the runs of one."
         for some in chunks(list(swept), PANELS):
             xs, label = _axis({row["step"] for name in some for row in swept[name]})
             panels = [Panel(name, _curves(swept[name], measure, xs), [0]) for name in some]
@@ -42,10 +45,9 @@ def plots(
             yield Plot(stem, text, line_chart(title, {axis: panels}, label, ticks, style))
 
 
-def _is_curve(rows: list[Row], measure: Callable[[Row], dict[str, Estimate]]) -> bool:
-    """Not if a step has two models, as after training again into the same folder."""
+def _has_doubles(rows: list[Row], measure: Callable[[Row], dict[str, Estimate]]) -> bool:
     points = [(name, row["step"]) for row in rows for name in measure(row)]
-    return len(set(points)) == len(points) and len({row["step"] for row in rows}) > 1
+    return len(set(points)) < len(points)
 
 
 def _axis(steps: set[int]) -> tuple[dict[int, float], str]:

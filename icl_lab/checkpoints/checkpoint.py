@@ -1,6 +1,7 @@
 """A checkpoint on disk, and all that can be known of it without loading weights."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,10 @@ from icl_lab import architectures
 from icl_lab.checkpoints import folders, hub
 from icl_lab.errors import UserError, first_line
 from icl_lab.files import fingerprint, read_json
+
+log = logging.getLogger(__name__)
+
+MIN_FILLED = 0.5  # of a model's embeddings, the share that its tokenizer must use
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Checkpoint:
         from transformers import AutoTokenizer
 
         if (home := self._tokenizer_home) is not self:
+            if self.lender:
+                self._check_lent(home.tokenizer)
             return home.tokenizer
         if not self._has_tokenizer:
             above = not self.on_hub and folders.files(self.folder.parent, folders.VOCABULARIES)
@@ -52,7 +59,17 @@ class Checkpoint:
     def config(self) -> Any:
         from transformers import AutoConfig
 
-        return self.base.config if self.base else self._read("config", AutoConfig)
+        config = self.base.config if self.base else self._read("config", AutoConfig)
+        if not (self.base or self.trusted) and "AutoModelForCausalLM" in (
+            getattr(config, "auto_map", None) or {}
+        ):
+            log.warning(
+                "Warning: %s has code of its own, and transformers' %s runs in its place. If they differ, "
+                "see model.trust_remote_code.",
+                self.name,
+                config.model_type,
+            )
+        return config
 
     @property
     def context_length(self) -> int | None:
@@ -109,6 +126,20 @@ class Checkpoint:
             raise UserError(
                 f"The files in {self.folder} changed after this sweep began, so its runs would be named "
                 "after other weights. Repeat the command, best on a copy that nothing writes to."
+            )
+
+    def _check_lent(self, tokenizer: Any) -> None:
+        """It may add tokens, or have another template."""
+        try:
+            own = replace(self, lender=None).tokenizer.get_vocab()
+        except UserError:
+            own = {}
+        lent = tokenizer.get_vocab()
+        size = getattr(self.config.get_text_config(), "vocab_size", 0)
+        if any(lent.get(token, at) != at for token, at in own.items()) or len(lent) < MIN_FILLED * size:
+            raise UserError(
+                f"model.tokenizer does not belong to {self.name}: its ids stand for other tokens, or it has far "
+                "fewer than the model. Leave it out, or give the one that the model was trained with."
             )
 
     @property

@@ -31,15 +31,22 @@ from icl_lab.errors import UserError, first_line, suggest
 from icl_lab.files import natural
 from icl_lab.tasks.loading import load_task
 
+OWN_KEYS = {"model.url": "model=served", "model.name": "model=served", "dataset.id": "dataset=hub"}
+
 
 def _shots(per_class: int | None, classes: Sequence[object] | None, otherwise: int) -> int | None:
     """None where only the data can tell how many classes there are."""
     if not isinstance(per_class, int):
         return otherwise
-    return per_class * len(classes) if classes else None
+    return None if classes is None else per_class * max(1, len(classes))
+
+
+def _last_parts(*names: object) -> str:
+    return "-".join(str(name).rstrip("/").rpartition("/")[2] for name in names if name)
 
 
 OmegaConf.register_new_resolver("per_class_or", _shots, replace=True)
+OmegaConf.register_new_resolver("last_parts", _last_parts, replace=True)
 OmegaConf.register_new_resolver("if_set", lambda value, yes, no: no if value is None else yes, replace=True)
 
 
@@ -60,6 +67,8 @@ def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> li
             OmegaConf.copy_cache(config, resolved_once)
         if not cells:
             raise UserError("This sweep has no cells. Give every swept key at least one value.")
+        if any(cell.chat_args for cell in cells) and not any(cell.chat for cell in cells):
+            raise UserError("chat_args are for the chat template. Add chat=true.")
         require_same_callbacks(cells)
         return cells
 
@@ -160,8 +169,9 @@ def _cell(config: DictConfig, class_counts: dict[str, int]) -> Cell:
     if "train" in resolved["dataset"]:
         own = values["dataset"] = parse(FileDataset, {"templates": {}, **resolved["dataset"]}, "dataset.")
         if resolved["shots"] is None and isinstance(resolved["shots_per_class"], int):
+            data_dir = Path(str(resolved["data_dir"])).expanduser() if resolved["data_dir"] else None
             if repr(own) not in class_counts:
-                class_counts[repr(own)] = len(load_task(own, None).template.choices)
+                class_counts[repr(own)] = len(load_task(own, data_dir).template.choices)
             values["shots"] = resolved["shots"] = resolved["shots_per_class"] * class_counts[repr(own)]
 
     launcher = _plain(config, "hydra.launcher")
@@ -240,6 +250,8 @@ def _short_errors(loader: ConfigLoader) -> Iterator[None]:
         key, groups = unknown[1], loader.list_groups("")
         if key in groups:
             raise UserError(f"Write +{key}=..., with a plus sign.") from error
+        if owner := OWN_KEYS.get(key):
+            raise UserError(f"'{key}' is a key of {owner}. Add that.") from error
         if (group := key.partition(".")[0]) in ("labels", "method", "study", "frequencies"):
             raise UserError(
                 f"'{key}' is not a key of every {group} in this sweep. `{group}=<option> --help` lists an "

@@ -24,6 +24,7 @@ def show_prompts(cell: Cell, resources: Resources) -> str:
         raise UserError(f"There is no test item {cell.show_item}. The first of the {len(test)} are {known}.")
     builder = make_builder(cell, resources)
     pieces, prompt = sample(builder, query), builder.build(query)
+    choices = " | ".join(prompt.choices)
     return "\n".join(
         [
             f"=== {settings['dataset']}, item {query.id}, plain ===",
@@ -32,7 +33,9 @@ def show_prompts(cell: Cell, resources: Resources) -> str:
             f"=== cipher={settings['cipher']}, shuffle={cell.shuffle:g}, {len(prompt.roles)} tokens ===",
             _highlighted(pieces["ciphered"]),
             "",
-            f"Choices: {' | '.join(prompt.choices)}. Correct: {prompt.choices[prompt.label]}.",
+            f"Accepted: {choices}"
+            if prompt.marking
+            else f"Choices: {choices}. Correct: {prompt.choices[prompt.label]}.",
         ]
     )
 

@@ -19,6 +19,7 @@ from icl_lab.runs.identity import Job
 from icl_lab.runs.ranks import Failure, Ranks
 from icl_lab.runs.state import LOG, State, clear_failure
 from icl_lab.runs.status import Status, survey, tally
+from icl_lab.runs.steps import note_step
 from icl_lab.runs.store import RunStore
 from icl_lab.studies.resources import Resources
 
@@ -104,6 +105,8 @@ def _announce(jobs: Sequence[Job]) -> tuple[list[Job], list[list[Pack]]]:
             store.save_config(job.cell.resolved, job.settings)
             State.here(str(job.digest), job.folder, job.items, started=False).write(job.folder)
             clear_failure(job.folder)
+    for job in (job for job in jobs if not job.digest and "model.revision" in job.settings):
+        note_step(job.folder, str(job.settings["model"]), job.cell.typed_revision)
     tokens = sum(job.tokens for job in todo)
     notes = [f"{len(todo)} to run" + (f" ({tokens:,} tokens)" if tokens else "")]
     if done := len(jobs) - len(missing):

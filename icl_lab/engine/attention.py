@@ -36,7 +36,7 @@ class TreePass:
     tree: Tree
     tuning: Tuning
     prefix: KeysAndValues  # of the tree's kept nodes
-    record: KeysAndValues | None = None  # receives this pass's own keys and values
+    record: KeysAndValues | None = None  # receives those of all its nodes; it may be `prefix`
     tiles: dict[tuple, list[Tile]] = field(default_factory=dict)  # built once for each kind of layer
 
 
@@ -65,11 +65,11 @@ def _attend(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    if tree_pass.record is not None:
-        tree_pass.record[module] = key, value
     if tree_pass.tree.kept:
         kept_key, kept_value = tree_pass.prefix[module]
         key, value = torch.cat([kept_key, key], dim=2), torch.cat([kept_value, value], dim=2)
+    if tree_pass.record is not None:
+        tree_pass.record[module] = key, value
 
     kind = (sliding_window, softcap, query.device)
     if kind not in tree_pass.tiles:
@@ -131,6 +131,12 @@ def _tiles(tree_pass: TreePass, window: int | None, capped: bool, like: Tensor) 
     tree = tree_pass.tree
     reach = window or int(tree.positions.max()) + 1  # how many positions a query sees, its own included
     positions, ends = to_device(tree.positions, like.device), to_device(tree.ends, like.device)
+    if tree.sees is not None:
+        visible = to_device(tree.sees, like.device) & (positions[tree.kept :, None] - positions < reach)
+        yield Tile(
+            slice(None), slice(None), like.new_full(visible.shape, -torch.inf).masked_fill_(visible, 0)
+        )
+        return
     nodes = torch.arange(len(tree.tokens), device=like.device)
 
     for start, stop, causal in _spans(tree, tree_pass.tuning, causal_reach=0 if capped else reach):

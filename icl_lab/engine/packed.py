@@ -1,7 +1,7 @@
 """The fast path: a whole batch in one forward pass, with no padding and no token computed twice."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
 import numpy as np
@@ -15,7 +15,7 @@ from icl_lab.engine.devices import Tuning, to_device
 from icl_lab.engine.models import blocks, rope_depends_on_length
 from icl_lab.engine.quantization import keeps_tokens_apart
 from icl_lab.engine.requests import Request
-from icl_lab.engine.tree import build_tree, chain, hide
+from icl_lab.engine.tree import build_tree, chain, grow, hide
 
 # The tests prove each of these against plain forward passes. In each, tokens meet only in the attention
 # interface, whose arguments carry any window or soft cap, and positions come only from `position_ids`.
@@ -82,6 +82,33 @@ class PackedScorer:
         hidden = self._hidden_states(TreePass(tree, self.tuning, self.prefix), rows)
         with self.fast_head:
             return _logprobs(self.model, hidden, row_of_read, reads.targets)
+
+    def generate(
+        self, requests: Sequence[Request], kept: int, is_done: Callable[[int, list[int]], bool]
+    ) -> tuple[Tensor, list[list[int]]]:
+        """As `token_logprobs`, and for each request its likeliest next tokens, until it `is_done`."""
+        if kept:
+            self._keep(requests[0].prompt[:kept])
+        tree, reads = build_tree(requests, kept)
+        rows, row_of_read = np.unique(reads.nodes - kept, return_inverse=True)
+        cache: KeysAndValues = {}
+        hidden = self._hidden_states(TreePass(tree, self.tuning, self.prefix, cache), rows)
+        logprobs = _logprobs(self.model, hidden, row_of_read, reads.targets)
+
+        firsts = np.cumsum([0, *(sum(map(len, request.choices)) for request in requests[:-1])])
+        last, hidden = reads.nodes[firsts, None], hidden[to_device(row_of_read[firsts], hidden.device)]
+        sees = (np.arange(len(tree.tokens)) <= last) & (last < tree.ends)
+        active, written = np.arange(len(requests)), [list[int]() for _ in requests]
+        while True:
+            best = [_logits(self.model, part).argmax(dim=-1) for part in hidden.split(LOGIT_ROWS)]
+            tokens = torch.cat(best).cpu().numpy()
+            for at, token in zip(active.tolist(), tokens.tolist(), strict=True):
+                written[at].append(token)
+            if not (going := np.array([not is_done(at, written[at]) for at in active.tolist()])).any():
+                return logprobs, written
+            tree, active = grow(tree, sees[going], tokens[going]), active[going]
+            sees = np.asarray(tree.sees)
+            hidden = self._hidden_states(TreePass(tree, self.tuning, cache, cache), np.arange(len(active)))
 
     def _keep(self, tokens: np.ndarray) -> None:
         """A prefix always gets a pass of its own, so its numbers don't depend on which batch came first."""

@@ -41,7 +41,7 @@ def score(
         raise ValueError("Only score_tokens reads a request's `also`.")
     passes = ((batch, [requests[item] for item in batch.items], nullcontext()) for batch in batches)
     for batch, logprobs in _compute(model, passes, visible):
-        yield batch, _sum_by_choice([requests[item] for item in batch.items], logprobs)
+        yield batch, sum_by_choice([requests[item] for item in batch.items], logprobs)
 
 
 def score_tokens(
@@ -71,7 +71,7 @@ def _compute(
 
     def finish() -> tuple[Batch, np.ndarray]:
         batch, wait = started.popleft()
-        _check_finite(model, logprobs := wait())
+        check_finite(model, logprobs := wait())
         return batch, logprobs
 
     for batch, logprobs in _in_turn(model, packed, passes):
@@ -89,7 +89,7 @@ def _in_turn(
     upcoming = iter(passes)
     while True:
         for one in islice(upcoming, lanes.COUNT - len(waiting)):
-            _check_vocabulary(model, one[1])
+            check_vocabulary(model, one[1])
             waiting.append(one)
         if not waiting:
             return
@@ -126,11 +126,11 @@ def score_padded(
     """As `score`, for a model that must see each prompt in a row of its own. `during` wraps each pass."""
     for batch in batches:
         members = [requests[item] for item in batch.items]
-        _check_vocabulary(model, members)
+        check_vocabulary(model, members)
         layout = lay_out(members)
         with evaluating(model), during(layout):
             scores = [found.cpu().numpy() for found in choice_logprobs(model, layout)]
-        _check_finite(model, np.concatenate(scores))
+        check_finite(model, np.concatenate(scores))
         yield batch, scores
 
 
@@ -145,7 +145,7 @@ def score_plain(model: PreTrainedModel, request: Request) -> np.ndarray:
     return np.array(scores, dtype=np.float32)
 
 
-def _check_vocabulary(model: PreTrainedModel, requests: Sequence[Request]) -> None:
+def check_vocabulary(model: PreTrainedModel, requests: Sequence[Request]) -> None:
     """On a GPU an id out of range is a device-side assertion, which names no cause."""
     size = model.config.get_text_config().vocab_size
     largest = max(max(int(request.prompt.max()), *map(max, request.choices)) for request in requests)
@@ -156,7 +156,7 @@ def _check_vocabulary(model: PreTrainedModel, requests: Sequence[Request]) -> No
         )
 
 
-def _check_finite(model: PreTrainedModel, logprobs: np.ndarray) -> None:
+def check_finite(model: PreTrainedModel, logprobs: np.ndarray) -> None:
     if not np.isfinite(logprobs).all():
         dtype = str(model.dtype).removeprefix("torch.")
         raise UserError(
@@ -165,7 +165,7 @@ def _check_finite(model: PreTrainedModel, logprobs: np.ndarray) -> None:
         )
 
 
-def _sum_by_choice(requests: Sequence[Request], logprobs: np.ndarray) -> list[np.ndarray]:
+def sum_by_choice(requests: Sequence[Request], logprobs: np.ndarray) -> list[np.ndarray]:
     lengths = [len(choice) for request in requests for choice in request.choices]
     sums = np.add.reduceat(logprobs.astype(np.float64), np.cumsum([0, *lengths[:-1]])).astype(np.float32)
     return np.split(sums, np.cumsum([len(request.choices) for request in requests[:-1]], dtype=int))

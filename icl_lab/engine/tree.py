@@ -17,6 +17,7 @@ class Tree:
     positions: np.ndarray  # [nodes] each token's position in its own prompt
     ends: np.ndarray  # [nodes] one past the node's last descendant
     kept: int  # leading nodes that an earlier forward pass has computed
+    sees: np.ndarray | None = None  # [new nodes, nodes]: in place of `ends`, once nodes are appended
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,17 @@ def build_tree(requests: Sequence[Request], kept: int = 0) -> tuple[Tree, Reads]
 
     tree = Tree(np.array(tokens), np.array(positions), np.array(ends), kept)
     return tree, Reads(np.array(nodes), np.array(targets))
+
+
+def grow(tree: Tree, sees: np.ndarray, tokens: np.ndarray) -> Tree:
+    """A new node for each token, behind the nodes that its row of `sees` marks. All others are kept."""
+    return Tree(
+        np.append(tree.tokens, tokens),
+        np.append(tree.positions, sees.sum(axis=1)),
+        tree.ends,
+        len(tree.tokens),
+        np.hstack([sees, np.eye(len(tokens), dtype=bool)]),
+    )
 
 
 def hide(tree: Tree, visible: np.ndarray) -> Tree:

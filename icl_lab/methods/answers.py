@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from icl_lab.prompts.builder import Prompt
+
 UNPARSABLE = -1
 
 
@@ -14,6 +16,14 @@ class Answer:
     logprobs: np.ndarray  # per choice
     generated: str | None = None
     lean: np.ndarray | None = None  # per choice, the log-probability that calibration takes off
+
+    def verdict(self, prompt: Prompt, per_character: bool = False) -> int:
+        """The choice made. A free answer is choice 0 if it is accepted, and otherwise none."""
+        if prompt.marking:
+            return 0 if prompt.marking.accepts(self.generated or "", prompt.choices) else UNPARSABLE
+        if per_character:
+            return int(np.argmax(self.logprobs.astype(float) / [len(choice) for choice in prompt.choices]))
+        return self.prediction(prompt.choices)
 
     def prediction(self, choices: Sequence[str]) -> int:
         if self.generated is None:

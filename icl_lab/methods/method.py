@@ -14,12 +14,12 @@ from torch import Tensor
 from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import STRICT, component_settings
 from icl_lab.engine.batching import Batch
-from icl_lab.engine.generation import generate
+from icl_lab.engine.generation import score_and_generate
 from icl_lab.engine.scoring import score
 from icl_lab.errors import UserError, first_line
 from icl_lab.files import write_atomic
 from icl_lab.methods.answers import Answer
-from icl_lab.prompts.builder import MAX_NEW_TOKENS, Prompt
+from icl_lab.prompts.builder import Prompt
 from icl_lab.prompts.encoding import Encoder
 from icl_lab.prompts.lessons import Lessons
 
@@ -102,18 +102,14 @@ class Method:
         self, model: Any, encoder: Encoder, prompts: Sequence[Prompt], batches: Sequence[Batch], scoring: str
     ) -> Iterator[list[Answer]]:
         """The answers of each batch in turn."""
-        for batch, scores in zip(batches, self.score(model, prompts, batches), strict=True):
-            if scoring == "generate":
-                ids = [prompts[item].request.prompt for item in batch.items]
-                yield list(map(Answer, scores, _generate(model, encoder, ids, batch.tokens)))
-            else:
-                yield list(map(Answer, scores))
+        if scoring != "generate":
+            yield from (list(map(Answer, scores)) for scores in self.score(model, prompts, batches))
+            return
 
+        def ends(tokens: list[int]) -> bool:
+            return bool((marking := prompts[0].marking) and marking.stop_in(encoder.decode(tokens)))
 
-def _generate(model: Any, encoder: Encoder, prompts: Sequence[np.ndarray], budget: int) -> Iterator[str]:
-    # Generation shares no prefixes, so a batch that counts on them is cut smaller.
-    size = max(1, round(budget / np.mean([len(prompt) for prompt in prompts])))
-    for start in range(0, len(prompts), size):
-        yield from map(
-            encoder.decode, generate(model, prompts[start : start + size], MAX_NEW_TOKENS, pad_id=0)
-        )
+        requests, limits = [p.request for p in prompts], [p.max_new_tokens for p in prompts]
+        own = None if type(self).score is Method.score else self.score(model, prompts, batches)
+        for scores, rows in score_and_generate(model, requests, batches, limits, ends):
+            yield list(map(Answer, next(own) if own else scores, map(encoder.decode, rows)))

@@ -37,7 +37,7 @@ def best_on(
 
     def merit(batches: Sequence[Batch], option: T) -> tuple[int, float]:
         pairs = [
-            (log_softmax(scores), held_out[item].label)
+            (log_softmax(scores) if len(scores) > 1 else scores, held_out[item].label)
             for batch, found in scorer(option)(requests, batches)
             for item, scores in zip(batch.items, found, strict=True)
         ]

@@ -14,18 +14,19 @@ from icl_lab.errors import UserError
 from icl_lab.files import digest_of
 from icl_lab.prompts import sampling
 from icl_lab.prompts.ciphers import SET_THE_LENGTH, Cipher
-from icl_lab.prompts.encoding import Encoder, Tokens, ciphered_share
+from icl_lab.prompts.encoding import Tokens, ciphered_share
 from icl_lab.prompts.frame import chat_frame, plain_frame
 from icl_lab.prompts.keys import Groups, Key
 from icl_lab.prompts.labels import LabelMap
 from icl_lab.prompts.lessons import Lesson, Lessons
 from icl_lab.prompts.pool import Pool
-from icl_lab.prompts.seams import Seams
+from icl_lab.prompts.seams import seams_of
 from icl_lab.prompts.units import Passage, Unit
 from icl_lab.seeds import stream
-from icl_lab.tasks.examples import Example, Task
+from icl_lab.tasks.examples import Example
+from icl_lab.tasks.marking import Marking
 
-MAX_NEW_TOKENS = 10  # for scoring=generate, as in the paper
+MAX_NEW_TOKENS = 10  # for scoring=generate, as in the paper, unless an answer is longer
 
 FEWER_SHOTS = "Lower shots, or set overflow=drop to leave out whole demonstrations."
 LONGER_CONTEXT = "Use a model with a longer context."
@@ -44,6 +45,9 @@ class Prompt:
     n_dropped: int
     inputs: str = ""  # a digest of all that its arms must have in common
     coverage: float | None = None  # of the query's symbols that the key covers, the share in a demonstration
+    max_new_tokens: int = MAX_NEW_TOKENS
+    marking: Marking | None = None  # if the choices are the accepted forms of a free answer
+    demo_answers: tuple[str, ...] = ()  # as shown
 
     @property
     def query_start(self) -> int:
@@ -71,7 +75,7 @@ class PromptBuilder:
         self.frame = chat_frame(encoder, cue, cell.chat_args) if cell.chat else plain_frame(encoder, cue)
         self._seams = seams_of(cell, pool.task, encoder)
         self._shares_demos = cell.sampling in ("fixed", "balanced")
-        self._answers_are_text = pool.task.answers_are_text
+        self._answers_are_text, self._free = pool.task.answers_are_text, bool(pool.task.marking)
         self._own_draws = "" if cell.paired else self.cipher.name
         self._seed_key = cache(lambda rate: groups.key(rate, stream(cell.seed, "key")))
         self._key = self._seed_key(cell.shuffle)
@@ -109,12 +113,10 @@ class PromptBuilder:
             raise UserError(f"Only {len(others)} pool examples are left to hold out. Lower method.held_out.")
         anyone = pool.task.test[0]  # shared demonstrations are the same for every query
         draft, held_out = self._draft(anyone), others[:n_held_out].tolist()
-        shown = self.labels.shown(pool.labels[held_out], len(anyone.choices), stream(seed, "held-out labels"))
+        shown = self._shown(held_out, stream(seed, "held-out labels"))
         return Lessons(
             self._one_by_one(draft, self._demo_stream("demonstration draws", anyone)),
-            self._one_by_one(
-                replace(draft, demos=held_out, shown=shown.tolist()), stream(seed, "held-out draws")
-            ),
+            self._one_by_one(replace(draft, demos=held_out, shown=shown), stream(seed, "held-out draws")),
             self.build(pool.task.pool[others[-1]]).request.prompt if with_context else None,
         )
 
@@ -128,9 +130,10 @@ class PromptBuilder:
             draft.shown,
             strict=True,
         ):
-            request = self._request(
-                Tokens.join([frame.head, written, frame.tail]), draft.words or example.choices
-            )
+            choices = self._choices(draft, example)
+            if self._free:
+                choices, label = (self.pool.task.answers[label],), 0
+            request = self._request(Tokens.join([frame.head, written, frame.tail]), choices)
             self._check_length(f"Pool example {example.id}", self._length(request), LONGER_CONTEXT)
             lessons.append(Lesson(request, label))
         return lessons
@@ -180,15 +183,25 @@ class PromptBuilder:
     def _draft(self, query: Example) -> _Draft:
         cell, key = self.cell, self._key_for(query, self.cell.shuffle)
         demos = self._shared_demos if self._shares_demos else self._own_demos(query, key)
-        n_classes = len(query.choices)
-        shown = self.labels.shown(self.pool.labels[demos], n_classes, self._demo_stream("labels", query))
-        words = self.labels.words(n_classes, stream(cell.seed, "label words", query.id))
+        shown = self._shown(demos, self._demo_stream("labels", query))
+        words = self.labels.words(len(self.template.choices), stream(cell.seed, "label words", query.id))
         if words and self._answers_are_text:
             raise UserError(
                 f"labels={self.labels.name} would replace answers that are the item's own text. "
-                "Set dataset.template=minimal."
+                + ("Use labels=gold or random." if self._free else "Set dataset.template=minimal.")
             )
-        return _Draft(query, key, demos, shown.tolist(), words)
+        return _Draft(query, key, demos, shown, words)
+
+    def _shown(self, demos: list[int], rng: Generator) -> list[int]:
+        """Each demonstration claims one of its own choices, or any free answer of the pool."""
+        task, shown = self.pool.task, self.pool.labels[demos]
+        counts = np.array([len(task.answers or task.pool[position].choices) for position in demos], int)
+        for count in np.unique(counts).tolist() or [len(task.answers or task.template.choices)]:
+            shown[counts == count] = self.labels.shown(shown[counts == count], count, rng)
+        return shown.tolist()
+
+    def _choices(self, draft: _Draft, example: Example) -> tuple[str, ...]:
+        return draft.words[: len(example.choices)] if draft.words else example.choices
 
     def _key_for(self, query: Example, rate: float) -> Key:
         if self.cell.cipher.key == "per_item":
@@ -230,7 +243,12 @@ class PromptBuilder:
 
     def _length(self, request: Request) -> int:
         answer = max(len(choice) for choice in request.choices)
-        return len(request.prompt) + max(answer, MAX_NEW_TOKENS if self.cell.scoring == "generate" else 0)
+        return len(request.prompt) + (self._new_tokens(request) if self.cell.generates else answer)
+
+    def _new_tokens(self, request: Request) -> int:
+        """A free answer must be seen to end, and the model may cut it into more tokens than we do."""
+        longest = max(map(len, request.choices))
+        return max(MAX_NEW_TOKENS, longest + longest // 2 + 2 if self._free else longest)
 
     def _write(self, draft: _Draft, cipher: Cipher, dropped: int, mark_covered: bool = False) -> Prompt:
         pool, frame, query, key = self.pool, self.frame, draft.query, draft.key
@@ -253,25 +271,32 @@ class PromptBuilder:
         ]
 
         pieces = [frame.head]
-        for at, (example, label) in enumerate(zip(examples, shown, strict=True)):
-            text = (draft.words or example.choices)[label]
+        pairs = zip(examples, shown, strict=True)
+        answers = tuple(
+            (pool.task.answers or self._choices(draft, example))[label] for example, label in pairs
+        )
+        for at, text in enumerate(answers):
             if self._seams:
                 answer, inputs[at + 1] = self._seams.joined(text, inputs[at + 1])
             else:
                 answer = pool.encoder.answer(text)
             pieces += [inputs[at], answer]
         tokens = Tokens.join([*pieces, inputs[-1], frame.tail])
-        choices = draft.words or query.choices
+        choices = self._choices(draft, query)
+        request = self._request(tokens, choices, as_shown=bool(demos) and not self.cell.chat)
         return Prompt(
             item_id=query.id,
             label=query.label,
             choices=choices,
-            request=self._request(tokens, choices, as_shown=bool(demos) and not self.cell.chat),
+            request=request,
             roles=tokens.roles,
             demo_ids=tuple(example.id for example in examples),
             demo_labels=tuple(shown),
             demo_ends=np.cumsum([len(piece.ids) for piece in pieces])[2::2],
             n_dropped=dropped,
+            max_new_tokens=self._new_tokens(request),
+            marking=pool.task.marking,
+            demo_answers=answers,
         )
 
     def _ciphered(
@@ -290,7 +315,7 @@ class PromptBuilder:
     def _request(self, prompt: Tokens, choices: tuple[str, ...], as_shown: bool = False) -> Request:
         """`as_shown`: whether the model has reason to end its answer as the demonstrations end theirs."""
         choice_ids = tuple(tuple(self.pool.encoder.answer(choice).ids.tolist()) for choice in choices)
-        if len(set(choice_ids)) < len(set(choices)):
+        if len(set(choice_ids)) < len(set(choices)) and not self._free:
             raise UserError(f"The tokenizer cannot tell the choices {choices} apart. Use other label words.")
         merged = [self._seams.merged(choice) if as_shown and self._seams else None for choice in choices]
         if any(merged) or (not self._answers_are_text and _one_starts_another(choice_ids)):
@@ -300,18 +325,6 @@ class PromptBuilder:
                 tuple(own[0]) if own else (*ids, end) for ids, own in zip(choice_ids, merged, strict=True)
             )
         return Request(prompt.ids, choice_ids)
-
-
-def seams_of(cell: Cell, task: Task, encoder: Encoder) -> Seams | None:
-    """None unless some answer merges with the separator. That does not depend on the seed."""
-    seams, labels, n_classes = (
-        Seams(encoder, task.template.separator),
-        cell.labels.build(),
-        len(task.test[0].choices),
-    )
-    draws = range(200 if labels.differs_by_item else 1)
-    words = [word for draw in draws for word in labels.words(n_classes, stream(0, "seams", draw)) or ()]
-    return seams if cell.shots and seams.merge_any(words or task.answer_ends) else None
 
 
 def _one_starts_another(choices: Sequence[tuple[int, ...]]) -> bool:

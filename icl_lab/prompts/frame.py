@@ -13,6 +13,7 @@ from icl_lab.errors import UserError, first_line
 from icl_lab.prompts.encoding import Encoder, Tokens
 
 PLACEHOLDER, ANSWER = "\ue000", "\ue001"  # private-use characters that stand for the two turns
+REASONING = re.compile(r"(?<!no_)(?<!no)(?:think|thought|reason)\w*", re.IGNORECASE)
 OPEN_REASONING = re.compile(
     r"([<[])((?:\w+:)?(?:think|thinking|thought|reasoning)[]>])(\s*)\Z", re.IGNORECASE
 )
@@ -61,14 +62,28 @@ def skips_reasoning(tokenizer: Any, arguments: str | None) -> bool:
 
 def _up_to_answer(tokenizer: Any, arguments: str | None, opening: str) -> str:
     """All between the user's text and the answer, with any reasoning left empty."""
+    finished = None
     with suppress(UserError):  # a template need not write finished turns
         between, found, _ = _rendered(tokenizer, arguments, answered=True)[1].partition(ANSWER)
-        if found and between.startswith(opening) and between.removeprefix(opening).strip():
-            opening = between
+        finished = between if found else None
+    if finished and finished.startswith(opening) and finished.removeprefix(opening).strip():
+        opening = finished
     if tag := OPEN_REASONING.search(opening):
         closer = f"{tag[1]}/{tag[2]}"
         return opening + (f"\n{closer}\n\n" if tag[3] else closer)
-    return opening
+    marks = list(REASONING.finditer(opening))
+    # One such word that ends the text opens a block, unless it closes an empty one.
+    if (
+        len(marks) != 1
+        or opening[: marks[0].start()].endswith("/")
+        or re.search(r"\w", opening[marks[0].end() :])
+    ):
+        return opening
+    if finished is None or REASONING.search(finished):  # opened in a way that we do not know how to close
+        raise UserError(
+            "This chat template starts the answer inside reasoning. Turn that off with chat_args."
+        )
+    return finished
 
 
 def _rendered(tokenizer: Any, arguments: str | None, answered: bool = False) -> tuple[str, str]:

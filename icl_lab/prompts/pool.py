@@ -46,8 +46,7 @@ class Pool:
         return self.index.indices[self.index.indptr[symbol] : self.index.indptr[symbol + 1]]
 
     def twins(self, example: Example) -> list[int]:
-        """The pool examples that have the same text."""
-        return self._by_text.get(example.normalized(), [])
+        return self.task.twins.of(example)
 
     @cached_property
     def apart_from_test(self) -> np.ndarray:
@@ -57,14 +56,9 @@ class Pool:
 
     @cached_property
     def labels(self) -> np.ndarray:
-        return np.array([example.label for example in self.task.pool])
-
-    @cached_property
-    def _by_text(self) -> dict[str, list[int]]:
-        positions: dict[str, list[int]] = {}
-        for position, example in enumerate(self.task.pool):
-            positions.setdefault(example.normalized(), []).append(position)
-        return positions
+        """With free answers, places in `task.answers`."""
+        places = {answer: at for at, answer in enumerate(self.task.answers)}
+        return np.array([places[e.choices[0]] if places else e.label for e in self.task.pool])
 
 
 def _text(example: Example, lead: str, tail: str, opens: bool) -> Text:

@@ -27,6 +27,8 @@ def fixed(pool: Pool, shots: int, rng: Generator) -> list[int]:
 
 
 def balanced(pool: Pool, shots: int, rng: Generator) -> list[int]:
+    if pool.task.marking:
+        raise UserError("Free answers have no classes to balance. Set sampling=fixed and a number of shots.")
     n_classes = len(pool.task.template.choices)
     each, spare = divmod(shots, n_classes)
     if spare:

@@ -7,7 +7,10 @@ from itertools import groupby
 
 import numpy as np
 
+from icl_lab.config import Cell
 from icl_lab.prompts.encoding import TEMPLATE, Encoder, Text, Tokens
+from icl_lab.seeds import stream
+from icl_lab.tasks.examples import Task
 
 ENDING = re.compile(r"[\W_]*\Z")
 
@@ -47,6 +50,19 @@ class Seams:
         while rest and whole[-1] == rest[-1]:
             del whole[-1], rest[-1]
         return whole, rest
+
+
+def seams_of(cell: Cell, task: Task, encoder: Encoder) -> Seams | None:
+    """None unless some answer merges with the separator."""
+    seams = Seams(encoder, task.template.separator)
+    return seams if cell.shots and seams.merge_any(label_words(cell, task) or task.answer_ends) else None
+
+
+def label_words(cell: Cell, task: Task) -> set[str]:
+    """All that the label map may put in place of the choices, whatever the seed."""
+    labels, n_classes = cell.labels.build(), len(task.template.choices)
+    draws = (stream(0, "label words", draw) for draw in range(200 if labels.differs_by_item else 1))
+    return {word for rng in draws for word in labels.words(n_classes, rng) or ()}
 
 
 def is_own_tokenization(encoder: Encoder, ids: np.ndarray) -> bool:

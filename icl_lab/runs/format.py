@@ -16,8 +16,14 @@ CONFIG = "config.yaml"
 PLANNED = "settings.json"  # until the provenance has them
 REDO = "redo.json"  # present from force=true until the new results have replaced the old
 
-# The setting that names the corrections which changed a run's numbers, and all that have been made so far.
-CORRECTED, CORRECTIONS = "corrected", ("reasoning", "seams")
+CORRECTED = "corrected"  # the setting that names the corrections which changed a run's numbers
+# Each, with the settings beside the model that decide whether it applies. Shots count as none or some.
+CORRECTIONS = {
+    "reasoning": ("chat", "chat_args"),
+    "seams": ("study", "dataset", "dataset.format", "labels", "labels.symbols", "method", "shots"),
+    "twins": ("study", "dataset.fingerprint", "dataset.format", "shots"),
+    "long_labels": ("dataset", "dataset.format", "labels", "scoring"),
+}
 STEP = "model.step"  # a setting only in the tables' eyes
 
 

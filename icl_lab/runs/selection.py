@@ -55,7 +55,7 @@ class Selection:
         """With `or_unknown`, also the folders whose settings cannot be read, so that none goes unnoticed."""
         if not self.wanted or not folders:
             return folders
-        known = {folder: found for folder in folders if (found := _settings(folder))}
+        known = {folder: found for folder in folders if (found := settings_in(folder))}
         chosen = set(known)
         for key, values in self.wanted.items():
             chosen &= _having(key, values, known)
@@ -64,12 +64,12 @@ class Selection:
         return [folder for folder in folders if folder in chosen or (or_unknown and folder not in known)]
 
 
-def _settings(folder: Path) -> Settings | None:
+def settings_in(folder: Path) -> Settings | None:
     provenance = read_json(folder / PROVENANCE)
     found = provenance.get("settings") if isinstance(provenance, dict) else read_json(folder / PLANNED)
     if not isinstance(found, dict) or any(isinstance(value, list | dict) for value in found.values()):
         return None
-    if isinstance(provenance, dict) and (place := step_in(provenance)):
+    if isinstance(provenance, dict) and (place := step_in(folder, provenance)):
         found = found | {STEP: place["step"]}
     return UNSAID | found if found.get("study") == "classify" else found
 

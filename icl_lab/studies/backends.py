@@ -55,6 +55,8 @@ class LocalWeights(Backend):
 
     def settings(self) -> Settings:
         model, found = self.cell.model, self.resources.checkpoint(self.cell)
+        if model.url or model.name:
+            raise UserError("model.url and model.name are for a server. Add model=served.")
         require_loadable(found.name, found.config, model.quantize)
         settings: Settings = {
             "model": found.name,
@@ -68,11 +70,8 @@ class LocalWeights(Backend):
         return settings
 
     def notes(self) -> dict[str, Any]:
-        found, typed = (
-            self.resources.checkpoint(self.cell),
-            self.cell.resolved.get("model", {}).get("revision"),
-        )
-        step = step_of(found.name, str(typed), found.folder)
+        found = self.resources.checkpoint(self.cell)
+        step = step_of(found.name, self.cell.typed_revision, found.folder)
         return {"content": self.resources.content(self.cell), "checkpoint": step}
 
     def lacks(self) -> dict[str, str]:
@@ -110,7 +109,8 @@ class LocalWeights(Backend):
         method: Method = self.cell.method.build()
         fitted = Fitted() if method.in_prompt else Fitted.load(folder / FITTED)
         model = method.adapt(self.resources.model(self.cell, device), fitted)
-        return method.answer(model, self.resources.encoder(self.cell), prompts, batches, self.cell.scoring)
+        scoring = "generate" if self.cell.generates else self.cell.scoring
+        return method.answer(model, self.resources.encoder(self.cell), prompts, batches, scoring)
 
     def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
         return score_tokens(self.resources.model(self.cell, device), requests, during)

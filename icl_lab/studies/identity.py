@@ -1,5 +1,6 @@
 """A run's settings, derived from the declarations of its cell's fields."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
@@ -36,6 +37,8 @@ SETTLED: dict[str, Callable[[Cell, Resources], Any]] = {
     "cipher.bands": lambda cell, _: cell.cipher.n_bands,
     "cipher.words": _word_list,
     "shuffle": lambda cell, _: abs(cell.shuffle),  # never -0.0
+    "dataset.stop": lambda cell, _: json.dumps(cell.dataset.stop),
+    "scoring": lambda cell, _: "generate" if cell.generates else cell.scoring,
     "shots": lambda cell, _: cell.shots,
     "limit": lambda cell, found: len(found.task(cell).test[: cell.limit]),
     "retokenize": lambda cell, _: cell.retokenize and cell.cipher.unit == "token",

@@ -15,9 +15,11 @@ from icl_lab.methods.method import EXPOSE
 from icl_lab.prompts.encoding import INPUT, Tokens
 from icl_lab.prompts.lexicon import CONTENT_WORDS, FIRST_CONTENT_WORDS, tagged
 from icl_lab.prompts.pool import Pool
+from icl_lab.prompts.seams import Seams, seams_of
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Chunk, Row
 from icl_lab.seeds import stream
+from icl_lab.studies.corrections import corrected
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import CLASSIFYING, ItemWork, Study, digest_of
 
@@ -67,7 +69,8 @@ class Lens(Study):
         require("study=lens", needs)
         words = fingerprint(sorted(tagged(CONTENT_WORDS)))[:8]
         lexicon: Settings = {} if words == FIRST_CONTENT_WORDS else {"study.words": words}
-        return {"limit": min(cell.limit or self.originals, self.originals), **lexicon}
+        seams = corrected(seams=seams_of(cell, resources.task(cell), resources.encoder(cell)))
+        return {"limit": min(cell.limit or self.originals, self.originals), **lexicon, **seams}
 
     def prepare(self, cell: Cell, resources: Resources) -> "Probing":
         return Probing(self, cell, resources)
@@ -125,10 +128,10 @@ def build_probes(study: Lens, cell: Cell, pool: Pool) -> list[Probe]:
             f"which leaves {len(substitutes)} substitutes. Lower shots or study.originals."
         )
     partners = stream(cell.seed, "lens key").permutation(substitutes)
-    probes = []
+    probes, seams = [], seams_of(cell, pool.task, pool.encoder)
     for number, original in enumerate(originals[: cell.limit]):
         demos = stream(cell.seed, "lens demonstrations", number).permutation(pool.holding(original))
-        tokens = _demonstrations(pool, demos[: cell.shots].tolist())
+        tokens = _demonstrations(pool, demos[: cell.shots].tolist(), seams)
         places = np.flatnonzero((tokens.ids == original) & (tokens.roles == INPUT))
         places = places[places > 0]  # nothing predicts the first token
         if cell.arm.build().name == "bijective":
@@ -139,13 +142,14 @@ def build_probes(study: Lens, cell: Cell, pool: Pool) -> list[Probe]:
     return probes
 
 
-def _demonstrations(pool: Pool, positions: list[int]) -> Tokens:
-    pieces = [Tokens.template(pool.encoder.bos)]
-    for position in positions:
-        example = pool.task.pool[position]
-        first = position == positions[0]
-        passage = (
-            pool.read(example, "", pool.task.template.cue, opens=True) if first else pool.passage(position)
-        )
-        pieces += [passage.tokens, pool.encoder.answer(example.choices[example.label])]
-    return Tokens.join(pieces)
+def _demonstrations(pool: Pool, positions: list[int], seams: Seams | None) -> Tokens:
+    examples = [pool.task.pool[position] for position in positions]
+    answers = [example.choices[example.label] for example in examples]
+    pieces = [
+        Tokens.template(pool.encoder.bos),
+        pool.read(examples[0], "", pool.task.template.cue, opens=True).tokens,
+    ]
+    for answer, position in zip(answers, positions[1:], strict=False):
+        following = pool.passage(position).tokens
+        pieces += seams.joined(answer, following) if seams else (pool.encoder.answer(answer), following)
+    return Tokens.join([*pieces, pool.encoder.answer(answers[-1])])

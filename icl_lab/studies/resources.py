@@ -45,7 +45,8 @@ class Resources:
 
     def encoder(self, cell: Cell) -> Encoder:
         checkpoint = self.checkpoint(cell)
-        return self.once(["encoder", checkpoint.lender or checkpoint], lambda: Encoder(checkpoint.tokenizer))
+        tokenizer = self.once(["tokenizer of", checkpoint], lambda: checkpoint.tokenizer)
+        return self.once(["encoder", checkpoint.lender or checkpoint], lambda: Encoder(tokenizer))
 
     def task(self, cell: Cell) -> Task:
         return self.once(

@@ -13,10 +13,13 @@ from icl_lab.declarations import Settings
 from icl_lab.engine.batching import Batch
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError, require
-from icl_lab.files import fingerprint, write_json
+from icl_lab.files import fingerprint, read_json, write_json
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.method import EXPOSE, TRAIN
-from icl_lab.prompts.builder import MAX_NEW_TOKENS, Prompt
+from icl_lab.prompts.builder import Prompt
+from icl_lab.runs.format import run_folders
+from icl_lab.runs.selection import settings_in
+from icl_lab.runs.signatures import same_weights
 from icl_lab.served import checks, scoring
 from icl_lab.served.connection import Connection
 from icl_lab.served.dialects import Echoing, dialect_for
@@ -27,6 +30,7 @@ T = TypeVar("T")
 
 class Served(Backend):
     computes = False
+    _scoring = False
 
     def source(self) -> str:
         model = self.cell.model
@@ -40,18 +44,20 @@ class Served(Backend):
         return [(*at_revision(self.source()), False)]
 
     def checkpoint(self) -> Checkpoint:
-        source = self.source()
-        return self.resources.once(["tokenizer", source], lambda: find_tokenizer(source))
+        source, trusted = self.source(), self.cell.model.trust_remote_code
+        return self.resources.once(["tokenizer", source, trusted], lambda: find_tokenizer(source, trusted))
 
     def pinned_revision(self) -> str | None:
         return self.cell.model.revision
 
     def settings(self) -> Settings:
+        if self.cell.model.quantize or self.cell.model.base:
+            raise UserError("A server loads its own weights. Leave out model.quantize and model.base.")
         self.resources.once(["served", self.cell.model, self._record], self._verify)
         return self._identity
 
     def notes(self) -> dict[str, Any]:
-        return {"server": self._server.description()}
+        return {"server": read_json(self._record)}
 
     def lacks(self) -> dict[str, str]:
         return dict.fromkeys((EXPOSE, TRAIN), "A server gives only scores and text: load it with model.id.")
@@ -69,13 +75,13 @@ class Served(Backend):
             raise UserError(f"method={method} needs the weights. Load them with model.id.")
         server = self._server
 
-        def one(request: Request) -> Answer:
-            logprobs, generates = scoring.choice_logprobs(server, request), self.cell.scoring == "generate"
+        def one(prompt: Prompt) -> Answer:
+            logprobs, ids = scoring.choice_logprobs(server, prompt.request), prompt.request.prompt.tolist()
             return Answer(
-                logprobs, server.generate(request.prompt.tolist(), MAX_NEW_TOKENS) if generates else None
+                logprobs, server.generate(ids, prompt.max_new_tokens) if self.cell.generates else None
             )
 
-        answers = self._run(partial(one, prompts[item].request) for batch in batches for item in batch.items)
+        answers = self._run(partial(one, prompts[item]) for batch in batches for item in batch.items)
         return (list(islice(answers, len(batch.items))) for batch in batches)
 
     def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
@@ -83,8 +89,9 @@ class Served(Backend):
 
     def _run(self, tasks: Iterable[Callable[[], T]]) -> Iterator[T]:
         signature, connection = self._verify(), self._server.connection
-        if not self._record.exists():
+        if read_json(self._record) is None or not same_weights(signature, read_json(self._record)):
             write_json(self._record, signature)
+        self._scoring = True
         for result in scoring.in_order(tasks, self.cell.model.concurrency):
             if connection.interrupted:
                 connection.interrupted = False
@@ -94,8 +101,21 @@ class Served(Backend):
     def _verify(self) -> dict[str, Any]:
         server = dialect_for(self._server.connection, str(self.cell.model.name))  # as it is now
         signature = checks.signature(server, self.resources.encoder(self.cell))
-        checks.require_same_weights(server, signature, self._record)
+        if not same_weights(signature, read_json(self._record)) and self._has_scores():
+            raise UserError(
+                f"{self.cell.model.name} on {self.cell.model.url} is not the model that gave this folder's runs "
+                "of that name. Serve that one again, or give this one a new label: model.revision=<any word>."
+            )
         return signature
+
+    def _has_scores(self) -> bool:
+        """Or is scoring now: once its runs are removed, a name is free again."""
+        own = (
+            f
+            for f in run_folders(self.cell.output_dir)
+            if self._identity.items() <= (settings_in(f) or {}).items()
+        )
+        return self._scoring or any(any(folder.rglob("*.parquet")) for folder in own)
 
     @property
     def _identity(self) -> Settings:

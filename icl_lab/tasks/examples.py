@@ -1,16 +1,19 @@
 """Examples, and how a template turns a row into one."""
 
 import string
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from icl_lab.config import Template
+from icl_lab.errors import UserError
+from icl_lab.tasks.marking import Marking
+from icl_lab.tasks.twins import Twins, normalized, question_of
 
 Span = tuple[int, int]
 
+FREE = ("{answer}",)  # the choices of a template for free answers
 _FORMATTER = string.Formatter()
 
 
@@ -19,12 +22,11 @@ class Example:
     id: int  # row number in its split
     text: str  # the filled input template
     spans: tuple[Span, ...]  # the parts of `text` that came from the row
-    choices: tuple[str, ...]
+    choices: tuple[str, ...]  # for a free answer, all that are accepted
     label: int  # index into `choices`
 
     def normalized(self) -> str:
-        """Equal for two examples whose inputs differ only in case, spacing or Unicode form."""
-        return "".join(unicodedata.normalize("NFKC", self.text).casefold().split())
+        return normalized(self.text)
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,20 @@ class Task:
     pool: tuple[Example, ...]  # where demonstrations come from
     test: tuple[Example, ...]
     fingerprint: str  # of the data's content
+    marking: Marking | None = None  # of free answers
+
+    @cached_property
+    def twins(self) -> Twins:
+        return Twins(self.pool)
+
+    @cached_property
+    def has_reordered_twins(self) -> bool:
+        return any(map(question_of, self.test[:1])) and any(map(self.twins.reordered, self.test))
+
+    @cached_property
+    def answers(self) -> tuple[str, ...]:
+        """The free answers that demonstrations can show. They take the place of classes."""
+        return tuple(sorted({example.choices[0] for example in self.pool})) if self.marking else ()
 
     @property
     def answers_are_text(self) -> bool:
@@ -44,6 +60,13 @@ class Task:
     def answer_ends(self) -> frozenset[str]:
         """The last characters of every choice."""
         return frozenset(choice[-8:] for example in (*self.pool, *self.test) for choice in example.choices)
+
+
+def unlabelled(where: str) -> UserError:
+    return UserError(
+        f"{where} is unlabelled: its labels are all -1 or empty, as in a hidden test set. Test on labelled "
+        "rows, as with dataset.test_split=validation."
+    )
 
 
 class Form:

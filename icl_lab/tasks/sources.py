@@ -1,6 +1,5 @@
 """Where a split's rows come from: the package, `data_dir` or the hub."""
 
-import io
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,17 @@ import pyarrow.parquet as pq
 from icl_lab.caches import data_cache, model_cache, writing
 from icl_lab.config import DatasetConfig, Source
 from icl_lab.errors import UserError, first_line
-from icl_lab.files import cache_dir, fingerprint, write_atomic
+from icl_lab.files import cache_dir, drafting, fingerprint
 from icl_lab.seeds import stream
-from icl_lab.tasks import strings
+from icl_lab.tasks.generated import GENERATED
+from icl_lab.tasks.splits import Split
 
 
-def read_split(config: DatasetConfig, split: str, data_dir: Path | None) -> pa.Table:
-    if config.source is None and config.name == "strings":
-        return strings.generate(split)
+def read_split(config: DatasetConfig, split: str, data_dir: Path | None) -> Split:
+    if config.source is None and config.name in GENERATED:
+        if split not in (splits := GENERATED[config.name]()):
+            raise UserError(f"The {config.name} task has no split '{split}'. Use {' or '.join(splits)}.")
+        return Split.of(pa.Table.from_pylist(splits[split]))
     if config.source is None:
         return _read_file(Path(__file__).parent / config.name / f"{split}.jsonl", "Check the split's name.")
     if data_dir is not None:
@@ -28,7 +30,7 @@ def read_split(config: DatasetConfig, split: str, data_dir: Path | None) -> pa.T
     if config.carve_test is None:
         return _hub_split(config.name, config.source, split)
     whole = _hub_split(config.name, config.source, config.train_split)
-    return whole.take(carve(whole.num_rows, config.carve_test, "test")[split != config.train_split])
+    return whole.only(carve(len(whole.rows), config.carve_test, "test")[split != config.train_split])
 
 
 def subsample(size: int, limit: int | None) -> list[int]:
@@ -48,22 +50,22 @@ def needs_hub(config: DatasetConfig, data_dir: Path | None) -> bool:
     if config.source is None or data_dir is not None or Path(config.source.path).is_dir():
         return False
     splits = [config.train_split, *([] if config.carve_test or config.holdout else [config.test_split])]
-    return not all(_own_copy(config.name, config.source, split).exists() for split in splits)
+    return not all(_own_copy(config.name, config.source, split).exists() for split in splits if split)
 
 
 def _own_copy(name: str, source: Source, split: str) -> Path:
     """`datasets` would ask the hub again in every job, and nodes may have no network."""
-    return cache_dir("data") / f"{name}-{split}-{fingerprint(asdict(source))}.parquet"
+    return cache_dir("data") / f"{name}-{split}-{fingerprint(asdict(source))}.parquet".replace("/", "-")
 
 
-def _hub_split(name: str, source: Source, split: str) -> pa.Table:
+def _hub_split(name: str, source: Source, split: str) -> Split:
     if Path(source.path).is_dir():
-        return _table(load_dataset(source, split))
+        return Split.of(_table(load_dataset(source, split)))
     copy = _own_copy(name, source, split)
     if not copy.exists():
-        buffer = io.BytesIO()
-        pq.write_table(_table(load_dataset(source, split)), buffer)
-        write_atomic(copy, buffer.getvalue())
+        table = _table(load_dataset(source, split))
+        with drafting(copy) as file:
+            pq.write_table(table, file, row_group_size=50_000)
     return _read_file(copy, "Delete it to download it again.")
 
 
@@ -84,13 +86,11 @@ def load_dataset(source: Source, split: str, streaming: bool = False) -> Any:
 
 
 def _table(dataset: Any) -> pa.Table:
-    return dataset.with_format("arrow")[:]
+    """Mapped from the library's cache, so not in memory."""
+    return dataset.data.table
 
 
-def _read_file(path: Path, fix: str) -> pa.Table:
+def _read_file(path: Path, fix: str) -> Split:
     if not path.exists():
         raise UserError(f"{path} does not exist. {fix}")
-    try:
-        return pyarrow.json.read_json(path) if path.suffix == ".jsonl" else pq.read_table(path)
-    except (OSError, pa.ArrowException) as error:
-        raise UserError(f"Cannot read {path}: {first_line(error)} {fix}") from error
+    return Split.of(pyarrow.json.read_json(path)) if path.suffix == ".jsonl" else Split.of_parquet(path, fix)

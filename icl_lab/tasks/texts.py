@@ -1,6 +1,7 @@
 """A data set's texts without template or labels, or those of a plain text file."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -10,8 +11,10 @@ from icl_lab.config import DatasetConfig, FileDataset
 from icl_lab.errors import UserError, require
 from icl_lab.files import fingerprint
 from icl_lab.tasks.loading import load_task
-from icl_lab.tasks.own.formats import read_prose, read_records
-from icl_lab.tasks.own.task import MAX_ROWS
+from icl_lab.tasks.own import delimited, formats, limits
+from icl_lab.tasks.own.limits import MAX_ROWS
+from icl_lab.tasks.own.origins import train_origin
+from icl_lab.tasks.own.text import lines_of
 from icl_lab.tasks.own.values import as_text, tidy
 from icl_lab.tasks.sources import subsample
 
@@ -30,7 +33,7 @@ class Texts:
 def load_texts(config: DatasetConfig, data_dir: Path | None) -> Texts:
     """Those of the train split, or of the train file."""
     if isinstance(config, FileDataset):
-        whole = list(islice(_of_file(config), MAX_ROWS + 1))
+        whole = list(islice(_of_file(config, data_dir), MAX_ROWS + 1))
         if len(whole) > MAX_ROWS:
             raise UserError(f"{config.train} has more than {MAX_ROWS:,} texts. Use a sample of it.")
         whole = [whole[at] for at in subsample(len(whole), config.pool_limit)]
@@ -45,14 +48,28 @@ def load_texts(config: DatasetConfig, data_dir: Path | None) -> Texts:
     return Texts(texts, fingerprint(texts))
 
 
-def _of_file(config: FileDataset) -> Iterator[str]:
+def _of_file(config: FileDataset, data_dir: Path | None) -> Iterator[str]:
     path, column = config.train, config.text_column
     needs = {"dataset.skip_labels=[]": not config.skip_labels, "dataset.input=null": config.input is None}
     require("study=decipher reads the whole of dataset.text_column and no other, so it", needs)
-    if (prose := read_prose(path, column, config.label_column, config.encoding)) is None:
-        records = read_records(path, [column], config.encoding, config.sheet)
-        return (as_text(values[column], where, column) for where, values in records)
-    text = tidy(prose)
+    origin = train_origin(config, data_dir)
+    if path is None or not _is_prose(config, path):
+        return (as_text(values[column], where, column) for _, (where, values) in origin.records([column]))
+    filled = Counter(
+        map(str.isspace, islice(lines_of(path, config.encoding, limits.MAX_BYTES), 3 * MAX_ROWS))
+    )
+    if (
+        filled[True] * MAX_LINES < filled[False] or filled[True] > MAX_ROWS
+    ):  # a text to a line, or to a blank one
+        limits.check_rows(
+            path, min(filled[False], filled[True]) if filled[True] > MAX_ROWS else filled[False]
+        )
+    text = tidy(formats.text_of(path, config.encoding))
     paragraphs, lines = _PARAGRAPH_BREAK.split(text), text.split("\n")
     wrapped = len(paragraphs) > 1 and len(lines) <= MAX_LINES * len(paragraphs)
     return (" ".join(part.split()) for part in (paragraphs if wrapped else lines) if part.strip())
+
+
+def _is_prose(config: FileDataset, path: Path) -> bool:
+    plain = path.is_file() and path.suffix.lower() in (".txt", ".text", ".md", "")
+    return plain and not delimited.is_table(path, config.encoding, config.text_column, config.label_column)

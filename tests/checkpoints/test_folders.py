@@ -108,9 +108,32 @@ def test_a_star_sweeps_checkpoints_and_the_report_plots_them_by_step(trainer):
         ("org/model", "step143000", 143_000, "org/model"),
         ("org/model", "step1000-tokens4B", 1000, "org/model"),
         ("org/model", "stage2-step-50k", 50_000, "org/model/stage2"),
+        ("org/model", "step1.5k", 1500, "org/model"),
+        ("/runs/a/checkpoint-1_000/merged", None, 1000, "/runs/a/merged"),
+        ("/runs/a/checkpoint-100-lr1e-4", None, 100, "/runs/a/lr1e-4"),
+        ("/runs/a/checkpoint-12.5", None, None, None),
         ("org/step-3", "main", None, None),
         ("/runs/jupiter-7", None, None, None),
     ],
 )
 def test_a_step_is_read_from_a_folder_or_a_revision(model, revision, step, series):
     assert step_of(model, revision) == (series and {"step": step, "series": series})
+
+
+def test_a_tokenizer_of_another_model_is_refused(lab, model_folder):
+    for model, tokenizer in (("sentencepiece", "gpt2"), ("smollm2", "sentencepiece")):
+        with pytest.raises(UserError, match="does not belong"):
+            lab.run(f"model.id='{model_folder(model)}'", f"model.tokenizer='{model_folder(tokenizer)}'")
+
+
+def test_two_trainings_each_keep_a_checkpoint_that_they_share(trainer, tmp_path):
+    other = shutil.copytree(trainer.model, tmp_path / "other")
+    size = AutoModelForCausalLM.from_pretrained(other).config.vocab_size
+    tiny_model("llama", size, max_positions=1024, seed=7).save_pretrained(other / "checkpoint-100")
+    assert (
+        trainer.run(
+            f"model.id='{tmp_path}/*/checkpoint-*'", f"model.tokenizer='{other}'", "limit=1", "cipher=none"
+        )
+        == 0
+    )
+    assert load_table(trainer.out, "accuracy").step.tolist() == [20, 100, 20, 100]

@@ -20,6 +20,7 @@ from icl_lab.methods.counters import COUNTERS
 from icl_lab.studies import backend, resources
 from icl_lab.tasks import loading
 from icl_lab.tasks.examples import Form
+from icl_lab.tasks.splits import Split
 from tests.conftest import demo_rows
 from tests.support import slow_unless
 
@@ -62,7 +63,7 @@ def stand_ins(model_folder, tmp_path_factory):
             made |= {field.partition("[")[0]: list("abcd") for field in fields if "[" in field}
             made |= {config.blank_column: f"{row['text']} _ left."} if config.blank_column else {}
             rows.append(made | {config.label_column: config.label_values[number % len(config.label_values)]})
-        return pa.Table.from_pylist(rows)
+        return Split.of(pa.Table.from_pylist(rows))
 
     with pytest.MonkeyPatch.context() as patch:
         for module in (finding, backend):

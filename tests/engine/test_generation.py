@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from icl_lab.engine.generation import generate
+from icl_lab.engine.batching import plan_batches
+from icl_lab.engine.generation import generate, score_and_generate
+from icl_lab.engine.requests import Request
+from icl_lab.engine.scoring import score_plain
 from tests.engine.cases import snapshot
 from tests.tiny_models import ARCHITECTURES, RELATIVES, tiny_model
 
@@ -49,3 +52,22 @@ def test_nothing_to_generate():
     model = tiny_model("llama")
     assert generate(model, [], 5, pad_id=0) == []
     assert generate(model, PROMPTS[:2], 0, pad_id=0) == [[], []]
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
+@pytest.mark.parametrize("seed", range(2))
+def test_prompts_that_share_a_prefix_read_it_once_and_each_ends_by_itself(architecture, seed):
+    model, rng = tiny_model(architecture), np.random.default_rng(seed)
+    model.generation_config.eos_token_id = None
+    shared = rng.integers(128, size=80)
+    prompts = [np.append(shared, rng.integers(3, size=rng.integers(6))).astype(np.int32) for _ in range(12)]
+    requests = [Request(prompt, ((1, 2, 3), (4,))) for prompt in prompts]
+    limits, batches, read = rng.integers(1, 12, size=12).tolist(), plan_batches(requests, 20), []
+    with model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: read.append(ids[0].numel())):
+        found = list(score_and_generate(model, requests, batches, limits, lambda row: row[-1] % 7 == 0))
+    assert sum(read) < len(shared) + 12 * (5 + 2 + 11)
+    for batch, (scores, rows) in zip(batches, found, strict=True):
+        for item, own, row in zip(batch.items, scores, rows, strict=True):
+            whole = greedy(model, prompts[item], limits[item])
+            assert row == whole[: next((at + 1 for at, token in enumerate(whole) if token % 7 == 0), None)]
+            assert own == pytest.approx(score_plain(model, requests[item]), abs=1e-3)

@@ -46,6 +46,7 @@ def settings_of(lab, *overrides):
         (template("", EMPTY), f"<A>{EMPTY}Output:"),  # the model would open it, as Qwen3 does
         (template("[THINK]"), "<A>[THINK][/THINK] Output:"),
         (template("", "<|channel|>final<|message|>"), "<A><|channel|>final<|message|> Output:"),
+        (template("<|START_THINKING|>", "<|START_RESPONSE|>"), "<A><|START_RESPONSE|> Output:"),
         (template("", " "), "<A> Output:"),
     ],
 )
@@ -111,6 +112,7 @@ def test_a_plain_prompt_has_the_tokenizers_own_ids(lab, merging_model, data_dir,
             assert [*ids, *own] == tokenizer.encode(f"{text} {choice}\n\nInput")[: len(ids) + len(own)]
     assert ("corrected" in settings_of(lab, *words)) == merges
     assert "corrected" not in settings_of(lab, *words, "shots=0")
+    assert "abstract" in overrides or "corrected" not in settings_of(lab, *words, "method=lora")
 
 
 def test_a_difference_that_remains_is_stated(lab, merging_model, tmp_path, caplog):
@@ -122,6 +124,7 @@ def test_a_difference_that_remains_is_stated(lab, merging_model, tmp_path, caplo
         assert ("split these prompts otherwise" in caplog.text) == chat
 
 
+@pytest.mark.filterwarnings("ignore:Missing or left out")
 def test_a_corrected_arm_is_not_paired_with_one_from_before(lab, merging_model):
     lab, words = (
         replace(lab, model=merging_model),
@@ -133,5 +136,9 @@ def test_a_corrected_arm_is_not_paired_with_one_from_before(lab, merging_model):
     old = json.loads(path.read_text())
     del old["corrections"], old["settings"]["corrected"]
     path.write_text(json.dumps(old))
-    with pytest.warns(UserWarning, match="no finished run"):
+    with pytest.warns(UserWarning, match="uncorrected=seams"):
         assert load_table(lab.out).shots.tolist() == [0]
+    old["settings"] |= {"model": "lab/other", "model.revision": "other"}
+    path.write_text(json.dumps(old | {"content": None}))
+    with pytest.warns(UserWarning, match="lab/other: its runs are from before the correction 'seams'"):
+        load_table(lab.out)

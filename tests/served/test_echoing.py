@@ -1,6 +1,7 @@
 """Against a stand-in on loopback, whose replies have the shape that vLLM's and SGLang's sources give them."""
 
 import json
+import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -8,6 +9,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from icl_lab.api import load_table
 from icl_lab.errors import UserError
 from icl_lab.served.scoring import in_order
 from tests.support import assert_scored_by
@@ -27,8 +29,13 @@ class Handler(BaseHTTPRequestHandler):
         with torch.no_grad():
             logprobs = own.model(ids[None]).logits[0].log_softmax(-1)
         listed = [None, *logprobs[range(len(ids) - 1), ids[1:]].tolist(), logprobs[-1].max().item()]
-        echoed = body["echo"] and (body["logprobs"] or own.kind == "vllm")
+        echoed = body.get("echo") and (body["logprobs"] or own.kind == "vllm")
         choice = {"logprobs": {"token_logprobs": listed if echoed else listed[-1:]}}
+        if not body.get("echo"):
+            new = own.model.generate(ids[None], max_new_tokens=body["max_tokens"], do_sample=False)[
+                0, len(ids) :
+            ]
+            choice = {"text": own.tokenizer.decode(new)}
         own.calls += 1
         return self.send(*own.meddle({"choices": [choice], "usage": {"prompt_tokens": len(ids)}}, self))
 
@@ -69,6 +76,23 @@ def test_echoed_scores_are_the_models(lab, server, kind):
     assert lab.run(*server.words) == 0
     assert_scored_by(lab.rows(), server.model)
     assert lab.rows()[0]["model"] == "big"
+
+
+def test_a_free_answer_is_generated_there(lab, server, tmp_path):
+    local = lab.at(tmp_path / "local")
+    assert lab.run(*server.words, "dataset=arithmetic") == local.run("limit=4", "dataset=arithmetic") == 0
+    assert [row["generated"] for row in lab.rows()] == [row["generated"] for row in local.rows()]
+
+
+def test_runs_from_other_weights_under_one_name_never_pair(lab, server, tmp_path):
+    other = lab.at(tmp_path / "other")
+    assert lab.run(*server.words) == 0
+    server.model.lm_head.weight.data *= 2
+    assert other.run(*server.words, "cipher=nonbijective") == 0
+    shutil.move(lab.folders()[0], other.out / "runs")
+    with pytest.warns(UserWarning, match="no finished run"):
+        assert load_table(other.out).empty
+    assert lab.run(*server.words) == 0  # its runs are gone, so the name is free
 
 
 def test_a_passing_error_is_retried_and_a_lasting_one_ends_without_the_key(lab, server, monkeypatch):

@@ -53,6 +53,7 @@ OTHER = {
             **{"train": "icl_lab/tasks/demo/test.jsonl", "test": "icl_lab/tasks/demo/test.jsonl"},
             **{"choice_columns": "text", "label_names": "[a,b]", "input": "'A {text}'", "cue": "B"},
             **{"encoding": "utf-16", "sheet": "a", "test_sheet": "b"},
+            **{"answer_column": "label", "stop": "[x]", "match": "loose"},
         }.items()
     },
     **{

@@ -108,7 +108,8 @@ def test_a_smaller_limit_lies_inside_a_larger_one():
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([{"sentence": "a", "label": -1}], "row 0: the label '-1' is not one of 0, 1"),
+        ([{"sentence": "a", "label": -1}], "split 'train' is unlabelled"),
+        ([{"sentence": "a", "label": n} for n in (-1, 0)], "row 0: the label '-1' is not one of 0, 1"),
         ([{"sentence": "a", "label": 0}, {"sentence": None, "label": 0}], "row 1: 'sentence' is empty"),
         ([{"sentence": " ", "label": 0}], "row 0: the text is empty"),
         ([{"sentences": "a", "label": 0}], "no column 'sentence'. Did you mean 'sentences'"),

@@ -1,70 +1,26 @@
-import csv
 import datetime
-import io
 import json
 import unicodedata
 from collections import Counter
 
-import openpyxl
 import pandas as pd
 import pytest
 
 from icl_lab.errors import UserError
-from icl_lab.tasks.loading import load_task
-from icl_lab.tasks.own import formats
+from icl_lab.tasks.own import limits
 from tests.support import composed
-
-TEXTS = [
-    "NA",
-    "None",
-    "007",
-    'She said "fine", then; left',
-    "two\nlines",
-    "café 猫",
-    "{text} ${oc.env:HOME}",
-    "1.50",
-]
-ROWS = [[text, label] for text, label in zip(TEXTS, ["positive", "negative"] * 4, strict=True)]
-HEADER = ["text", "label"]
-
-
-def delimited(rows=ROWS, header=HEADER, **dialect):
-    buffer = io.StringIO()
-    csv.writer(buffer, **{"lineterminator": "\n", **dialect}).writerows([header, *rows])
-    return buffer.getvalue()
-
-
-def records(rows=ROWS):
-    return [dict(zip(HEADER, row, strict=True)) for row in rows]
-
-
-def workbook(**sheets):
-    book, buffer = openpyxl.Workbook(), io.BytesIO()
-    for name, rows in sheets.items():
-        page = book.create_sheet(name)
-        for row in rows:
-            page.append(row)
-    book.save(buffer)
-    return buffer.getvalue()
-
-
-@pytest.fixture
-def load(tmp_path):
-    def load(content, *overrides, name="my data.csv", test=None):
-        for path, data in ((name, content), ("test.csv", test)):
-            if data is not None:
-                (tmp_path / path).write_bytes(data.encode() if isinstance(data, str) else data)
-        paths = [
-            f"dataset.train='{tmp_path / name}'",
-            *([f"dataset.test='{tmp_path}/test.csv'"] if test else []),
-        ]
-        return load_task(composed("~site", "dataset=file", *paths, *overrides).dataset, None)
-
-    return load
-
-
-def everything(task):
-    return sorted([*task.pool, *task.test], key=lambda example: example.id)
+from tests.tasks.own_files import (
+    CHOICES,
+    HEADER,
+    OPTIONS,
+    ROWS,
+    TEXTS,
+    delimited,
+    everything,
+    questions,
+    records,
+    workbook,
+)
 
 
 def test_text_stays_text(load):
@@ -128,10 +84,12 @@ def test_an_encoding_is_given_not_guessed(load):
     ("labels", "overrides", "choices", "classes"),
     [
         ("1|0|1.0|0.00e+00", "", ("0", "1"), [1, 0, 1, 0]),
-        ("+1|1.50|1|1.5|1|1.5", "", ("1", "1.5"), [0, 1] * 3),
+        ("+1|1.1|1.0|1.10|1.1|1.10|1", "", ("1", "1.1", "1.10"), [0, 1, 0, 2, 1, 2, 0]),
+        ("a|b\u200e|\u202aa\u202c|b", "", ("a", "b"), [0, 1, 0, 1]),
+        ("a|#N/A|b|NA|a|b", "dataset.skip_labels=['#N/A',NA]", ("a", "b"), [0, 1, 0, 1]),
         ("10|9|10|9", "", ("9", "10"), [1, 0, 1, 0]),
         ("007|7|007|7", "", ("007", "7"), [0, 1, 0, 1]),
-        ("NA|None|NA|None", "", ("NA", "None"), [0, 1, 0, 1]),
+        ("NA|None|NA|None", "dataset.label_values=[NA,None]", ("NA", "None"), [0, 1, 0, 1]),
         ("{a}|${b}|{a}|${b}", "", ("${b}", "{a}"), [1, 0, 1, 0]),
         ("1|0|1|0", "dataset.label_names=[bad,good]", ("bad", "good"), [1, 0, 1, 0]),
         ("p|n|p|n", "dataset.label_names={P:good,n:bad}", ("bad", "good"), [1, 0, 1, 0]),
@@ -179,16 +137,6 @@ def test_pool_and_test_in_two_sheets_of_one_workbook(load, tmp_path):
     ]
     with pytest.raises(UserError, match="both pool and test"):
         load(book, *both, name="a.xlsx")
-
-
-OPTIONS = ["red", "green", "blue"]
-CHOICES = "dataset.choice_columns=[x,y,z]"
-
-
-def questions(answers):
-    return delimited(
-        [[f"Q{n}", *OPTIONS, answer] for n, answer in enumerate(answers * 2)], ["text", *"xyz", "label"]
-    )
 
 
 @pytest.mark.parametrize(
@@ -282,7 +230,7 @@ def test_settings_that_do_not_fit_the_file_are_refused(load, content, overrides,
 
 
 def test_a_file_past_the_size_limit_is_not_read(load, monkeypatch):
-    monkeypatch.setattr(formats, "MAX_BYTES", 10)
+    monkeypatch.setattr(limits, "MAX_BYTES", 10)
     with pytest.raises(UserError, match="Use a sample"):
         load(delimited())
 

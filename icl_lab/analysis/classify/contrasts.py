@@ -33,7 +33,7 @@ FOLLOWERS = {
     "model.step": ("model", "model.revision"),
     "dataset.template": ("dataset.format",),
     "sampling": ("priority_shuffle",),
-    "overflow": ("model.max_length",),
+    "overflow": ("model.max_length", "model.context_length"),
     "cipher.unit": ("cipher.bands", "retokenize"),
     "frequencies.language": (FREQUENCY_HASH,),
 }

@@ -90,7 +90,7 @@ def sweeps(arms: list[Row], gaps: list[Row], axis: str) -> Iterator[Plot]:
             yield Plot(stem, text + BARS, line_chart(title, panels, x_label, ticks, style))
 
 
-def steps(gaps: list[Row]) -> Iterator[Plot]:
+def steps(gaps: list[Row]) -> Iterator[Plot | str]:
     text = f"The gap against each baseline, at each checkpoint. {BARS}"
     return by_step.plots("by_step", gaps, lambda row: {row["baseline"]: _gap(row)}, GAP_AXIS, text)
 

@@ -18,13 +18,24 @@ MAX_TABLES, MAX_ITEMS, MAX_CHARACTERS = 12, 20, 300
 
 
 def _rows(run: StoredRun) -> list[Row]:
-    table = read_columns(run, ["item_id", "label", "prediction", "correct"], ["query", "query_as_shown"])
+    table = read_columns(
+        run,
+        ["item_id", "label", "prediction", "correct"],
+        ["query", "query_as_shown", "answers", "generated"],
+    )
     return table.sort_by("item_id").to_pylist()
 
 
 def _choice(run: StoredRun, number: int) -> str:
     classes = run.provenance.get("classes") or []
     return "unparsable" if number < 0 else str(classes[number] if number < len(classes) else number)
+
+
+def _answers(run: StoredRun, one: Row, other: Row) -> list[str]:
+    """The right one, and those of the two arms."""
+    if one.get("answers"):
+        return [one["answers"][0], one["generated"], other["generated"]]
+    return [_choice(run, at) for at in (one["label"], one["prediction"], other["prediction"])]
 
 
 def flipped(results: Results, gap: int) -> Iterator[Row]:
@@ -41,7 +52,7 @@ def flipped(results: Results, gap: int) -> Iterator[Row]:
                 values = (
                     *(place[key] for key in PLACE),
                     *(seed, one["item_id"], TREATED if one["correct"] else place["baseline"]),
-                    *(_choice(first, at) for at in (one["label"], one["prediction"], other["prediction"])),
+                    *_answers(first, one, other),
                     *(
                         one.get("query") or other.get("query"),
                         one.get("query_as_shown"),

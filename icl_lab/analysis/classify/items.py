@@ -1,7 +1,8 @@
 """One classification run as arrays in item order, and the measures that need no second arm."""
 
-from dataclasses import dataclass
-from math import nan
+from collections import Counter
+from dataclasses import dataclass, replace
+from math import isnan, nan
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +32,8 @@ class Items:
     control: np.ndarray | None = None  # as `correct`, for the overlap learner on the same prompts
     coverage: np.ndarray | None = None  # NaN for a query with nothing to cipher
     inputs: object = None  # the digest of what its arms must have in common
+    majority: float = nan  # the share of the items that the commonest label, or free answer, gets right
+    normalized: float = nan  # the accuracy by log-probability per character
 
 
 Arms = dict[str, dict[int, Items]]  # by cipher and seed
@@ -66,6 +69,7 @@ def _commonest_share(answers: np.ndarray) -> float:
 def read_items(run: StoredRun) -> Items:
     required = ["item_id", "label", "prediction", "correct"]
     optional = ["logprobs", "calibration_logprobs", "overlap_prediction", "query_coverage", *COUNTS]
+    optional += ["choice_characters", *["answers", "generated"] * ("dataset.match" in run.settings)]
     table = read_columns(run, required, optional).sort_by("item_id")
     present = table.column_names
     has_control = "overlap_prediction" in present and not table["overlap_prediction"].null_count
@@ -74,15 +78,19 @@ def read_items(run: StoredRun) -> Items:
         raise ValueError("an item appears twice")
     if labels.min() < 0 or (correct != (labels == predictions)).any():
         raise ValueError("label, prediction and correct contradict each other")
-    logprobs = _logprobs(table)
+    logprobs, lengths = _logprobs(table), _matrix(table, "choice_characters")
+    per_character = None if lengths is None else logprobs / np.maximum(lengths, 1)
+    if per_character is not None and run.settings.get("scoring") == "normalized":
+        logprobs = per_character
     scored = not np.isnan(logprobs).any()
     gold = logprobs[np.arange(len(ids)), labels]
-    return Items(
+    items = Items(
         ids=ids,
         labels=labels,
         correct=correct.astype(int),
         gold_logprob=gold - np.logaddexp.reduce(logprobs, axis=1) if scored else gold,
-        auc=stats.auc(labels, logprobs),
+        # An option that only some items have would tell them apart by itself.
+        auc=stats.auc(labels, logprobs if np.isfinite(logprobs).all() else logprobs * nan),
         f1=stats.macro_f1(labels, predictions),
         chance=float(np.mean(1 / np.isfinite(logprobs).sum(axis=1))) if scored else nan,
         unparsable=int((predictions < 0).sum()),
@@ -94,6 +102,23 @@ def read_items(run: StoredRun) -> Items:
         control=(table["overlap_prediction"].to_numpy() == labels).astype(int) if has_control else None,
         coverage=table["query_coverage"].to_numpy().astype(float) if "query_coverage" in present else None,
         inputs=run.provenance.get("inputs"),
+        majority=_commonest_share(labels),
+        normalized=nan if per_character is None else float(np.mean(per_character.argmax(axis=1) == labels)),
+    )
+    return _of_free_answers(items, table) if "answers" in present else items
+
+
+def _of_free_answers(items: Items, table: pa.Table) -> Items:
+    """Without classes there is no chance level, F1 or AUC. The gold answer is the likeliest accepted one."""
+    accepted = Counter(answer for own in table["answers"].to_pylist() for answer in own)
+    return replace(
+        items,
+        gold_logprob=np.array([max(own) for own in table["logprobs"].to_pylist()], float),
+        f1=nan,
+        chance=nan,
+        unparsable=0,
+        one_answer=_commonest_share(np.array(table["generated"].to_pylist())),
+        majority=max(accepted.values()) / table.num_rows,
     )
 
 
@@ -103,7 +128,7 @@ def same_items(runs: list[Items]) -> bool:
 
 def majority(run: Items) -> float:
     """The accuracy, in percent, of always giving the commonest label."""
-    return 100 * _commonest_share(run.labels)
+    return 100 * (_commonest_share(run.labels) if isnan(run.majority) else run.majority)
 
 
 def measure_arm(seeds: list[Items], shared_luck: bool = True) -> Row:
@@ -117,6 +142,7 @@ def measure_arm(seeds: list[Items], shared_luck: bool = True) -> Row:
             "acc", "acc_", correct, stats.accuracy_interval(correct.mean(axis=0)), (0, 1), shared_luck
         ),
         "acc_seed_sd": spread(100 * correct.mean(axis=1)),
+        "acc_norm": 100 * float(np.mean([run.normalized for run in seeds])),
         "f1": 100 * float(np.mean([run.f1 for run in seeds])),
         "auc": 100 * float(np.mean([run.auc.value for run in seeds])),
         "logprob": float(np.mean([run.gold_logprob for run in seeds])),

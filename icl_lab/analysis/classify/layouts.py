@@ -274,7 +274,8 @@ def accuracy_tables(arms: list[Row]) -> list[Table]:
         **SIZE,
         "accuracy": accuracy,
         "95% interval": lambda row: shown_interval(row, "acc_", ".1f"),
-        "macro-F1": lambda row: number(row["f1"]),
+        "acc_norm": lambda row: "" if isnan(row["acc_norm"]) else number(row["acc_norm"]),
+        "macro-F1": lambda row: "" if isnan(row["f1"]) else number(row["f1"]),
         "unparsable": lambda row: str(row["unparsable"] or ""),
     }
     groups = group_by(arms, lambda row: qualified(f"{row['dataset_name']}: accuracy", row["variant"]))

@@ -54,7 +54,8 @@ def _method_figures() -> dict[tuple[object, ...], float]:
 def _departs(settings: Settings) -> bool:
     calibrated = settings.get("calibration", "none") != "none"
     own_rate = settings.get("priority_shuffle") in (None, settings["shuffle"])
-    return bool(settings.get("chat")) or calibrated or not own_rate
+    other = settings.get("chat") or settings.get("model.quantize") or settings.get("scoring") == "normalized"
+    return bool(other) or calibrated or not own_rate
 
 
 def published_method(settings: Settings, cipher: str) -> Row:

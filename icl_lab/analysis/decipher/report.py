@@ -41,7 +41,7 @@ def _gain_plots(rows: list[Row]) -> Iterator[Plot]:
         yield Plot("decipher", "The gain beside its built-in nulls, with 95% intervals over trials.", figure)
 
 
-def _step_plots(rows: list[Row]) -> Iterator[Plot]:
+def _step_plots(rows: list[Row]) -> Iterator[Plot | str]:
     def measure(row: Row) -> dict[str, Estimate]:
         if row["kind"] == "reading":
             return {"strict reading": estimate_in(row, "strict_gain", "strict_")}

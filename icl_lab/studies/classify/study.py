@@ -15,14 +15,14 @@ from icl_lab.files import fingerprint
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.method import GENERATE, Method
 from icl_lab.methods.overlap import vote
-from icl_lab.prompts.builder import Prompt, PromptBuilder, seams_of
+from icl_lab.prompts.builder import Prompt, PromptBuilder
 from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, ciphered_share
-from icl_lab.prompts.frame import skips_reasoning
 from icl_lab.prompts.seams import is_own_tokenization
-from icl_lab.runs.format import CORRECTED, Settings
+from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Row
 from icl_lab.studies.classify.calibration import Blanks, blanked
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
+from icl_lab.studies.corrections import of_classification
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import ItemWork, Study, digest_of
 from icl_lab.tasks.examples import Example
@@ -58,6 +58,8 @@ SCHEMA = pa.schema(
         "overlap_prediction": pa.int64(),
         "query_coverage": pa.float64(),
         **dict.fromkeys(("query", "query_as_shown"), pa.string()),
+        "choice_characters": pa.list_(pa.int64()),
+        "answers": pa.list_(pa.string()),
     }
 )
 
@@ -70,20 +72,27 @@ class Classify(Study):
         method: Method = cell.method.build()
         return {
             f"method={method.name}": method.needs,
-            "scoring=generate": (GENERATE,) * (cell.scoring == "generate"),
+            "scoring=generate": (GENERATE,) * (cell.scoring == "generate" and not cell.dataset.answer_column),
         }
 
     def settle(self, cell: Cell, resources: Resources) -> Settings:
         method: Method = cell.method.build()
-        if cell.scoring == "generate" and resources.task(cell).answers_are_text:
+        if cell.dataset.answer_column:
+            needs = {"a method that can generate text, such as icl": method.generates}
+            needs |= {
+                "calibration=none": cell.calibration == "none",
+                "scoring=logprob": cell.scoring != "normalized",
+            }
+            require("A task with free answers", needs)
+        elif cell.scoring == "generate" and resources.task(cell).answers_are_text:
             raise UserError(
                 "scoring=generate searches for a label, and continuations have none. Use logprob."
             )
         if cell.scoring == "generate" and not method.generates:
             raise UserError(f"method={method.name} cannot generate text. Set scoring=logprob.")
-        if cell.scoring == "generate" and cell.calibration != "none":
+        if cell.scoring != "logprob" and cell.calibration != "none":
             raise UserError(
-                "calibration corrects the choices' scores, not generated text. Set scoring=logprob."
+                "calibration corrects the choices' whole scores, and nothing else. Set scoring=logprob."
             )
         if cell.cipher.unit == "letter" and cell.cipher.words != "all":
             raise UserError("cipher.words selects words, not letters. Set cipher.unit to token or word.")
@@ -96,25 +105,10 @@ class Classify(Study):
         }
         if method.needs_shared:
             require(f"method={method.name} reads one set of demonstrations once, so it", needs)
-        return _corrections(cell, resources)
+        return of_classification(cell, resources)
 
     def prepare(self, cell: Cell, resources: Resources) -> "Classification":
         return Classification(self, cell, resources)
-
-
-def _corrections(cell: Cell, resources: Resources) -> Settings:
-    """What keeps a cell from reusing a run whose prompts an earlier release wrote otherwise."""
-    encoder, settings = resources.encoder(cell), Settings()
-    applies = {
-        "reasoning": cell.chat and skips_reasoning(encoder.tokenizer, cell.chat_args),
-        "seams": seams_of(cell, resources.task(cell), encoder) is not None,
-    }
-    if names := [name for name, changed in applies.items() if changed]:
-        settings[CORRECTED] = ",".join(names)
-    stated = min(filter(None, (resources.backend(cell).stated_length(), cell.model.max_length)), default=None)
-    if cell.overflow == "drop" and resources.context_length(cell) != stated:
-        settings["model.context_length"] = resources.context_length(cell)
-    return settings
 
 
 class Classification(ItemWork):
@@ -130,7 +124,10 @@ class Classification(ItemWork):
         self._items, self._blanks = items, Blanks(self._prompts, [self._blanks_of(builder, i) for i in items])
         requests = [prompt.request for prompt in self._blanks.prompts] + [lesson.request for lesson in taught]
         task, self._encoder = resources.task(cell), resources.encoder(cell)
-        self._has_control = method.in_prompt and cell.shots > 0 and not task.answers_are_text
+        self._has_control = (
+            method.in_prompt and cell.shots > 0 and bool(task.marking or not task.answers_are_text)
+        )
+        self._has_lengths = cell.scoring == "normalized" or (task.answers_are_text and not task.marking)
         self.digest = digest_of(
             ids for request in requests for ids in (request.prompt, *map(np.array, request.choices))
         )
@@ -138,7 +135,7 @@ class Classification(ItemWork):
             inputs=fingerprint([prompt.inputs for prompt in self._prompts]),
             warnings=self._warnings(builder, items),
             samples=[sample(builder, items[0])] if method.in_prompt else [],
-            classes=None if task.answers_are_text else items[0].choices,
+            classes=None if task.answers_are_text else max((item.choices for item in items), key=len),
         )
 
     def plan(self, budget: int) -> list[Batch]:
@@ -171,12 +168,13 @@ class Classification(ItemWork):
         return {"calibration_logprobs": None} | self._of_prompt(self.item_ids.index(row["item_id"])) | row
 
     def _row(self, item: int, answer: Answer) -> Row:
-        prediction = answer.prediction(self._prompts[item].choices)
+        prompt = self._prompts[item]
+        prediction = answer.verdict(prompt, per_character=self.cell.scoring == "normalized")
         return self._of_prompt(item) | {
             "logprobs": answer.logprobs,
             "prediction": prediction,
-            "correct": prediction == self._prompts[item].label,
-            "generated": answer.generated,
+            "correct": prediction == prompt.label,
+            "generated": prompt.marking.cut(answer.generated or "") if prompt.marking else answer.generated,
             "calibration_logprobs": answer.lean,
         }
 
@@ -195,10 +193,12 @@ class Classification(ItemWork):
             "n_input_tokens": np.count_nonzero(prompt.roles != TEMPLATE),
             "n_ciphered_tokens": np.count_nonzero(prompt.roles == CIPHERED),
             "n_dropped_demos": prompt.n_dropped,
-            "overlap_prediction": vote(prompt).prediction(prompt.choices) if self._has_control else None,
+            "overlap_prediction": vote(prompt).verdict(prompt) if self._has_control else None,
             "query_coverage": prompt.coverage,
             "query": query.text[query.spans[0][0] : query.spans[-1][1]] if query.spans else "",
             "query_as_shown": self._encoder.decode(shown).strip(),
+            "choice_characters": list(map(len, prompt.choices)) if self._has_lengths else None,
+            "answers": prompt.choices if prompt.marking else None,
         }
 
     def _warnings(self, builder: PromptBuilder, items: list[Example]) -> list[str]:

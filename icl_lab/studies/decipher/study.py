@@ -54,7 +54,7 @@ class Decipher(Study):
     ignores = (
         *("arm", "labels", "method", "shots", "sampling", "paired", "retokenize", "scoring", "chat"),
         *("overflow", "model.max_length", "cipher.key", "dataset.format", "dataset.template"),
-        *("dataset.holdout", "priority_shuffle", "calibration", "chat_args"),
+        *("dataset.holdout", "dataset.stop", "dataset.match", "priority_shuffle", "calibration", "chat_args"),
     )
     context_tokens: Annotated[Whole, Field(ge=16, le=2**17)]
     query_tokens: Annotated[Whole, Field(ge=16, le=2**15)]

@@ -3,7 +3,8 @@
 import re
 import string
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from icl_lab.config import FileDataset
@@ -18,8 +19,9 @@ NO_OPTION, TWO_OPTIONS = -1, -2
 class Row(NamedTuple):
     where: str
     fields: dict[str, str]  # by the template's field
-    options: tuple[str, ...]  # none in classification
+    options: tuple[str, ...]  # or the accepted answers; none in classification
     label: str
+    option_labels: tuple[str, ...] = ()  # what the row itself calls its options
 
 
 class Classes(NamedTuple):
@@ -38,7 +40,10 @@ def _spelling(spellings: Counter[str]) -> str:
 
 def _distinct(keys: list[str], setting: str) -> list[str]:
     if len(set(keys)) < len(keys) or not all(keys):
-        raise UserError(f"dataset.{setting} has an empty entry, or one twice. Give each class its own.")
+        raise UserError(
+            f"dataset.{setting} has an empty entry, or one twice. Give each class its own, "
+            "and quote a number such as '1.10'."
+        )
     return keys
 
 
@@ -59,7 +64,10 @@ def _listed(config: FileDataset, rows: Sequence[Row]) -> tuple[list[str], list[i
     )
 
 
-def classification(config: FileDataset, train: Sequence[Row], test: Sequence[Row]) -> Classes:
+def classification(
+    config: FileDataset, source: str, train: Sequence[Row], test: Sequence[Row], stored: list[str] | None
+) -> Classes:
+    """`stored` are the names that the data itself gives to the classes 0, 1 and so on."""
     spellings: dict[str, Counter[str]] = {}
     for row in train:
         spellings.setdefault(label_key(row.label), Counter())[row.label] += 1
@@ -70,26 +78,34 @@ def classification(config: FileDataset, train: Sequence[Row], test: Sequence[Row
             )
     if len(spellings) < 2:
         raise UserError(
-            f"{config.train}: '{config.label_column}' holds a single class, '{train[0].label}'. "
+            f"{source}: '{config.label_column}' holds a single class, '{train[0].label}'. "
             "Add rows of another, or check dataset.label_column."
         )
     keys = sorted(spellings, key=_natural)
     labels = _numbered(
-        [*train, *test], keys, f"is nowhere in {config.train.name}. Mend it, or add rows of it there."
+        [*train, *test], keys, f"is nowhere in {source.rpartition('/')[2]}. Mend it, or add rows of it there."
     )
     own_names = [_spelling(spellings[key]) for key in keys]
     if config.label_values:
         keys, labels = _listed(config, [*train, *test])
         own_names = list(config.label_values)
         for key in set(keys) - spellings.keys():
-            raise UserError(f"{config.train} has no label '{key}'. Take it out of dataset.label_values.")
-    elif lone := [
-        row for row in train if spellings[label_key(row.label)].total() == 1 and len(train) > 2 * len(keys)
-    ]:
+            raise UserError(f"{source} has no label '{key}'. Take it out of dataset.label_values.")
+    elif stored is None and (
+        lone := [
+            row
+            for row in train
+            if spellings[label_key(row.label)].total() == 1 and len(train) > 2 * len(keys)
+        ]
+    ):
         raise UserError(
             f"{lone[0].where}: no other row has the label '{lone[0].label}', so it may be a slip or footer. "
             "Mend or delete the row; if it is a class, list all classes in dataset.label_values."
         )
+    if stored and config.label_names is None:
+        own_names = [stored[int(key)].strip() for key in keys]
+        if len(set(map(label_key, own_names))) < len(keys) or not all(own_names):
+            raise UserError(f"The class names in {source} are not all distinct. Set dataset.label_names.")
     return Classes(_names(config, keys, own_names), labels)
 
 
@@ -112,35 +128,37 @@ def _names(config: FileDataset, keys: list[str], own_names: list[str]) -> tuple[
     return tuple(named[key].strip() for key in keys)
 
 
-def multiple_choice(config: FileDataset, rows: Sequence[Row]) -> Classes:
+def multiple_choice(config: FileDataset, source: str, rows: Sequence[Row], from_zero: bool) -> Classes:
     """A label gives the option's text, letter, column, or number from 0 or 1: whichever fits every row."""
-    count = len(rows[0].options)
     for row in rows:
-        if len(row.options) != count or not 2 <= count <= len(string.ascii_lowercase):
-            raise UserError(
-                f"{row.where} has {len(row.options)} options. Give all rows the same number, from 2 to 26."
-            )
+        if not 2 <= len(row.options) <= len(string.ascii_lowercase):
+            raise UserError(f"{row.where} has {len(row.options)} options. Give each row from 2 to 26.")
+    count = max(len(row.options) for row in rows)
     names = tuple(f"({number + 1})" for number in range(count))
+    codings: list[Iterable[str]] = [map(str, range(count))]
     if config.label_values:
-        keys, labels = _listed(config, rows)
-        if len(keys) != count:
+        if len(keys := _listed(config, rows)[0]) != count:
             raise UserError(
                 f"dataset.label_values has {len(keys)} values for {count} options. Give one for each."
             )
-        return Classes(names, labels)
-
-    codings = [map(str, range(count)), map(str, range(1, count + 1)), string.ascii_lowercase[:count], names]
-    if len(config.choice_columns or ()) == count:
-        codings.append(config.choice_columns or ())
-    keys_by_row = [[list(map(label_key, coding))] * len(rows) for coding in codings]
-    keys_by_row.append([list(map(label_key, row.options)) for row in rows])
+        codings = [keys]
+    elif not from_zero:
+        codings += [map(str, range(1, count + 1)), string.ascii_lowercase[:count], names]
+        if len(columns := config.choice_columns or ()) >= count and not "".join(columns).isdecimal():
+            codings.append(columns)
+    coded = [list(map(label_key, coding)) for coding in codings]
+    keys_by_row = [(keys[: len(row.options)] for row, keys in zip(rows, repeat(own))) for own in coded]
+    if not (config.label_values or from_zero):
+        keys_by_row.append(list(map(label_key, row.options)) for row in rows)
+        if all(label_key(row.label) in map(label_key, row.option_labels) for row in rows):
+            keys_by_row = [(list(map(label_key, row.option_labels)) for row in rows)]
     said = [label_key(row.label) for row in rows]
     readings = [tuple(map(_option, by_row, said)) for by_row in keys_by_row]
     fitting = {reading for reading in readings if NO_OPTION not in reading}
     fix = f"Set dataset.label_values to the options' labels in order, such as {list(range(count))}."
     if len(fitting) > 1:
         raise UserError(
-            f"{config.train}: '{config.label_column}' can be read in two ways, as from 0 or from 1. {fix}"
+            f"{source}: '{config.label_column}' can be read in two ways, as from 0 or from 1. {fix}"
         )
     best = min(readings, key=lambda reading: reading.count(NO_OPTION))
     for row, option in zip(rows, best, strict=True):

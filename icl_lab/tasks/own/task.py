@@ -1,56 +1,53 @@
 """From a user's files to a task: rows, template, and a split if there is no test file."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from icl_lab.config import FileDataset, Template
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.seeds import stream
-from icl_lab.tasks.examples import Example, Form, Task
-from icl_lab.tasks.own.classes import MAX_CLASSES, Row, classification, multiple_choice
-from icl_lab.tasks.own.formats import column_key, read_records
-from icl_lab.tasks.own.values import as_label, as_text, label_key
+from icl_lab.tasks.examples import FREE, Example, Form, Task, unlabelled
+from icl_lab.tasks.marking import Marking
+from icl_lab.tasks.own.classes import Classes, Row, classification, multiple_choice
+from icl_lab.tasks.own.columns import column_key
+from icl_lab.tasks.own.origins import Origin, test_origin, train_origin
+from icl_lab.tasks.own.rows import read_rows
+from icl_lab.tasks.own.values import label_key
 from icl_lab.tasks.sources import carve, subsample
 
 TEXT, OPTIONS = "text", "options"  # the fields that a template can have beside the file's columns
-MAX_ROWS = 1_000_000
+PLAIN_NAME = "column {}"  # a field for a column whose number would mean something to `format`
 
 
-def load_own_task(config: FileDataset) -> Task:
+def load_own_task(config: FileDataset, data_dir: Path | None = None) -> Task:
+    if config.answer_column and config.choice_columns:
+        raise UserError(
+            "dataset.answer_column is for free answers, and has no options. Use dataset.label_column."
+        )
     wording, cue = _wording(config)
-    columns = {name: config.text_column if name == TEXT else name for name in _fields(config, wording)}
-    if config.sheet and config.test == config.train and config.test_sheet in (None, config.sheet):
-        raise UserError(f"The sheet '{config.sheet}' would be both pool and test. Set dataset.test_sheet.")
-    skipped: set[str] = set()
-    train = _rows(config, config.train, config.sheet, columns, skipped)
-    test = (
-        _rows(config, config.test, config.test_sheet or config.sheet, columns, skipped) if config.test else {}
-    )
+    columns = {name: _column(config, name) for name in _fields(config, wording)}
+    origins, skipped = (train_origin(config, data_dir), test_origin(config, data_dir)), set[str]()
+    train, test = (read_rows(config, origin, columns, skipped) if origin else {} for origin in origins)
     for label in set(map(label_key, config.skip_labels)) - skipped:
         raise UserError(f"No row has the label '{label}'. Check dataset.skip_labels.")
-    if config.choice_columns:
-        classes = multiple_choice(config, [*train.values(), *test.values()])
-        if len(set(classes.labels)) == 1 and config.template != "continuation":
-            raise UserError(
-                f"{config.train}: the answer is option {classes.names[classes.labels[0]]} in every row, "
-                "a single class. Shuffle the options, or set dataset.template=continuation."
-            )
-    else:
-        classes = classification(config, list(train.values()), list(test.values()))
-
-    template = _template(config, wording, cue, classes.names)
-    form, labels = Form(template.input), iter(classes.labels)
+    classes = _classes(config, *origins, list(train.values()), list(test.values()))
+    template, labels = _template(config, wording, cue, classes.names), iter(classes.labels)
+    marking = Marking.of(config.stop, config.match, template.separator) if config.answer_column else None
+    forms = cache(lambda count: Form(_template(config, wording, cue, classes.names[:count]).input))
 
     def example(number: int, row: Row) -> Example:
-        choices = row.options if config.template == "continuation" else classes.names
-        return Example(number, *form.fill({OPTIONS: row.options} | row.fields), choices, next(labels))
+        count = len(row.options) if config.choice_columns else None
+        choices = row.options if config.template == "continuation" else classes.names[:count]
+        if marking:
+            marking.require_reachable(choices := tuple(dict.fromkeys(row.options)), row.where)
+        return Example(number, *forms(count).fill({OPTIONS: row.options} | row.fields), choices, next(labels))
 
     pool, held = ([example(*pair) for pair in rows.items()] for rows in (train, test))
-    if config.test_sheet and not config.test:
-        raise UserError("dataset.test_sheet needs dataset.test. Give it the workbook's path too.")
-    if not config.test:
-        pool, held = _split(config, pool)
+    if not origins[1]:
+        pool, held = _split(config, origins[0].name, pool)
     if config.holdout:
         pool, held = ([pool[at] for at in part] for part in carve(len(pool), config.holdout, "holdout"))
     pool = [pool[at] for at in subsample(len(pool), config.pool_limit)]
@@ -58,7 +55,44 @@ def load_own_task(config: FileDataset) -> Task:
     content = [
         [(e.id, [e.text[a:b] for a, b in e.spans], e.choices, e.label) for e in part] for part in (pool, held)
     ]
-    return Task(config.name, template, tuple(pool), tuple(held), fingerprint(content))
+    return Task(config.name, template, tuple(pool), tuple(held), fingerprint(content), marking)
+
+
+def _classes(
+    config: FileDataset, origin: Origin, tested: Origin | None, train: Sequence[Row], test: Sequence[Row]
+) -> Classes:
+    if config.answer_column:
+        return Classes((), [0] * (len(train) + len(test)))
+    stored, known = origin.class_names, {label_key(row.label) for row in train}
+    if tested and all(row.label == "-1" for row in test) and "-1" not in known:
+        raise unlabelled(tested.name)
+    if stored and tested and tested.class_names not in (None, stored):
+        raise UserError(
+            f"{tested.name} numbers its classes otherwise than {origin.name}. Save both with one ClassLabel."
+        )
+    numbers = set(map(str, range(len(stored or ()))))
+    for row in (row for row in (*train, *test) if stored and row.label not in numbers):
+        raise UserError(f"{row.where} has the label {row.label}, which is no class. Set dataset.skip_labels.")
+    if not config.choice_columns:
+        return classification(config, origin.name, train, test, stored)
+    classes = multiple_choice(config, origin.name, [*train, *test], from_zero=bool(stored))
+    if len(set(classes.labels)) == 1 and config.template != "continuation":
+        raise UserError(
+            f"{origin.name}: the answer is option {classes.names[classes.labels[0]]} in every row, "
+            "a single class. Shuffle the options, or set dataset.template=continuation."
+        )
+    return classes
+
+
+def _column(config: FileDataset, field: str) -> str:
+    number = field.removeprefix(PLAIN_NAME.format(""))
+    return (
+        config.text_column
+        if field == TEXT
+        else number
+        if number.isdecimal() and f"{{{number}}}" in (config.input or "")
+        else field
+    )
 
 
 def _wording(config: FileDataset) -> tuple[str, str]:
@@ -80,7 +114,8 @@ def _wording(config: FileDataset) -> tuple[str, str]:
         default if own is None else own.replace("\\n", "\n")
         for own, default in zip((config.input, config.cue), minimal, strict=True)
     )
-    return wording, cue.rstrip(" ")
+    numbered = re.sub(r"(?<!{){([0-9]+)}", lambda field: f"{{{PLAIN_NAME.format(field[1])}}}", wording)
+    return numbered, cue.rstrip(" ")
 
 
 def _fields(config: FileDataset, wording: str) -> list[str]:
@@ -96,15 +131,16 @@ def _fields(config: FileDataset, wording: str) -> list[str]:
         if OPTIONS not in fields and config.template != "continuation":
             raise UserError("dataset.input must show the options. Put {options} in it.")
         fields.discard(OPTIONS)
-    shown = {column_key(config.text_column if field == TEXT else field) for field in fields}
-    if column_key(config.label_column) in shown:
-        raise UserError(
-            f"The prompt would show the label column '{config.label_column}' as input. Choose another."
-        )
+    shown = {column_key(_column(config, field)) for field in fields}
+    for column in config.answer_column or [config.label_column]:
+        if column_key(column) in shown:
+            raise UserError(f"The prompt would show the label column '{column}' as input. Choose another.")
     return sorted(fields)
 
 
 def _template(config: FileDataset, wording: str, cue: str, names: tuple[str, ...]) -> Template:
+    if config.answer_column:
+        return Template(wording, cue, FREE)
     if not config.choice_columns:
         return Template(wording, cue, tuple(name.replace("{", "{{").replace("}", "}}") for name in names))
     options = [f"{{{OPTIONS}[{number}]}}" for number in range(len(names))]
@@ -113,43 +149,7 @@ def _template(config: FileDataset, wording: str, cue: str, names: tuple[str, ...
     return Template(wording.replace(f"{{{OPTIONS}}}", listed), cue, choices)
 
 
-def _rows(
-    config: FileDataset, path: Path, sheet: str | None, columns: dict[str, str], skipped: set[str]
-) -> dict[int, Row]:
-    """By number among the file's data rows. The labels that it leaves out are added to `skipped`."""
-    option_columns, to_skip = config.choice_columns or (), set(map(label_key, config.skip_labels))
-    wanted = [*columns.values(), config.label_column, *option_columns]
-    rows, labels = {}, set[str]()
-    for number, (where, values) in enumerate(read_records(path, wanted, config.encoding, sheet)):
-        if number == MAX_ROWS:
-            raise UserError(f"{path} has more than {MAX_ROWS:,} rows. Use a sample of it.")
-        label = as_label(as_text(values[config.label_column], where, config.label_column))
-        if label_key(label) in to_skip:
-            skipped.add(label_key(label))
-        else:
-            fields = {name: as_text(values[column], where, column) for name, column in columns.items()}
-            rows[number] = Row(where, fields, tuple(_options(values, where, option_columns)), label)
-            labels.add(label_key(label))
-        if len(labels) > MAX_CLASSES and not option_columns:
-            break  # refused below, without reading on
-    if not rows:
-        raise UserError(f"{path} has no rows to use. Check the file, and dataset.skip_labels.")
-    return rows
-
-
-def _options(values: dict[str, object], where: str, columns: Sequence[str]) -> Iterator[str]:
-    for column in columns:
-        value = values[column]
-        if len(columns) == 1 and not isinstance(value, list):
-            raise UserError(
-                f"{where}: '{column}' is not a list. Give dataset.choice_columns a column for each option."
-            )
-        yield from (
-            as_text(option, where, column) for option in (value if isinstance(value, list) else [value])
-        )
-
-
-def _split(config: FileDataset, examples: list[Example]) -> tuple[list[Example], list[Example]]:
+def _split(config: FileDataset, source: str, examples: list[Example]) -> tuple[list[Example], list[Example]]:
     """The same share of every class is set aside, and at least one example of it stays in the pool."""
     tested = set()
     for label in {example.label for example in examples}:
@@ -157,5 +157,5 @@ def _split(config: FileDataset, examples: list[Example]) -> tuple[list[Example],
         count = min(max(1, round(config.test_share * len(members))), len(members) - 1)
         tested.update(stream(config.split_seed, "split", label).permutation(members)[:count].tolist())
     if not tested:
-        raise UserError(f"{config.train} has too few rows to split. Add rows, or give dataset.test.")
+        raise UserError(f"{source} has too few rows to split. Add rows, or give dataset.test.")
     return [e for e in examples if e.id not in tested], [e for e in examples if e.id in tested]

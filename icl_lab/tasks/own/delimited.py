@@ -1,0 +1,150 @@
+"""CSV and TSV. Not through pandas or pyarrow, which cannot say on which line a row starts."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice, starmap
+from pathlib import Path
+from typing import Any
+
+from icl_lab.errors import UserError
+from icl_lab.tasks.own import columns as table
+from icl_lab.tasks.own.columns import HEADER_WITHIN, Line, Record, has_columns
+from icl_lab.tasks.own.limits import MAX_BYTES, MAX_ROW_CHARACTERS
+from icl_lab.tasks.own.text import lines_of
+
+DELIMITERS = ",;\t|"
+
+
+def is_table(path: Path, encoding: str, column: str, label_column: str) -> bool:
+    """As opposed to prose."""
+
+    def fits(mark: str, rows: list[list[str]]) -> bool:
+        first = rows[0] if rows else []
+        # A sentence can begin "Text, and ...", so a comma needs the same number of cells in every line.
+        even = len(first) > 1 and (mark == "\t" or _is_even(rows))
+        unlabelled = even and (has_columns(first, [column]) or column.isdecimal())
+        return unlabelled or any(has_columns(cells, [column, label_column]) for cells in rows)
+
+    return any(starmap(fits, _split(_top(path, encoding, MAX_BYTES)).items()))
+
+
+def read(
+    path: Path, encoding: str, columns: Sequence[str], label: str | None, trusted: bool
+) -> Iterator[Record]:
+    """`label` is the column of classes, if any. `trusted`: whether all quotes are known to be right."""
+    top = _top(path, encoding)
+    numbered = _without_header(path, top, columns)
+    start, delimiter = (0, numbered) if numbered else _header(path, _split(top), columns)
+    csv.field_size_limit(MAX_ROW_CHARACTERS)
+
+    def lines(quoting: Any) -> Iterator[Line]:
+        below = islice(lines_of(path, encoding), start, None)
+        reader = csv.reader(below, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
+        name, line = str(path), start + 1
+        try:
+            for cells in reader:
+                yield f"{name}, line {line}", cells
+                line = start + reader.line_num + 1
+        except csv.Error as error:
+            raise UserError(
+                f"{path}, line {line}: a quote is not closed, or stands inside a text ({error}). "
+                'Put a text that holds quotes in double quotes, and double those inside it: "say ""hi""".'
+            ) from error
+
+    quoted = (
+        delimiter != "\t"
+        or trusted
+        or (not numbered and '"' in top[start])
+        or _quotes_texts(lines(csv.QUOTE_MINIMAL))
+    )
+    rows = lines(csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE)
+    if not trusted:
+        header = _split(top)[delimiter][start]
+        at = label and (int(label) if numbered else table.places(path, header, [label])[label][0])
+        rows = _unless_swallowed(rows, delimiter, at if isinstance(at, int) else None)
+    return (
+        table.without_header(rows, columns, True)
+        if numbered
+        else table.under_header(path, rows, columns, True)
+    )
+
+
+def _top(path: Path, encoding: str, longest: int = MAX_ROW_CHARACTERS) -> list[str]:
+    return [line[:10_000] for line in islice(lines_of(path, encoding, longest), HEADER_WITHIN)]
+
+
+def _split(top: list[str]) -> dict[str, list[list[str]]]:
+    """By delimiter, the cells of the lines that could be the header."""
+    return {
+        mark: [next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in top]
+        for mark in DELIMITERS
+    }
+
+
+def _is_even(rows: list[list[str]]) -> bool:
+    return len({len(cells) for cells in rows if cells}) == 1
+
+
+def _header(path: Path, heads: dict[str, list[list[str]]], columns: Sequence[str]) -> tuple[int, str]:
+    """Its line, and the delimiter that yields the wanted columns."""
+    found = [
+        (at, mark) for mark in heads for at, cells in enumerate(heads[mark]) if has_columns(cells, columns)
+    ]
+    if not found:
+        table.refuse_columns(
+            path, [cells for lines in zip(*heads.values(), strict=True) for cells in lines], columns
+        )
+    return min(found)
+
+
+def _without_header(path: Path, top: list[str], columns: Sequence[str]) -> str | None:
+    """The delimiter of such a file: a tab if there is one, or else the one that cuts all rows alike."""
+    filled = [line for line in top if line.strip()]
+    if not filled or not all(column.isdecimal() for column in columns):
+        return None
+    rows = {mark: list(csv.reader(filled, delimiter=mark, skipinitialspace=True)) for mark in DELIMITERS}
+    marks = (
+        ["\t"] if "\t" in filled[0] and len(rows["\t"][0]) > 1 else [m for m in rows if len(rows[m][0]) > 1]
+    )
+    marks = [mark for mark in marks if _is_even(rows[mark][: HEADER_WITHIN - 1])] or marks[:1] or [","]
+    if len(marks) > 1:
+        raise UserError(f"{path} could be split at {' or '.join(marks)}. Give it a header row.")
+    return marks[0] if table.by_number(rows[marks[0]][0], columns) else None
+
+
+def _quotes_texts(lines: Iterator[Line]) -> bool:
+    """Spreadsheets quote the texts of a TSV file and corpora don't: there, a quote would swallow rows."""
+    try:
+        return not any("\t" in cell and "\n" in cell for _, cells in lines for cell in cells)
+    except UserError:
+        return False
+
+
+def _unless_swallowed(lines: Iterator[Line], delimiter: str, label: int | None) -> Iterator[Line]:
+    """Two stray quotes make one text of the rows between them. Its lines then still look like rows."""
+    labels, suspects = set[str](), dict[str, str]()  # where a line inside a text first showed each value
+    for where, cells in lines:
+        if label is not None and label < len(cells) and len(labels) < 1000:
+            labels.add(cells[label].strip().casefold())
+        for at in [at for at, cell in enumerate(cells) if "\n" in cell and delimiter in cell]:
+            whole = delimiter * at + cells[at] + delimiter * (len(cells) - at - 1)
+            rows = [line.split(delimiter) for line in whole.split("\n") if line.strip()]
+            full = [row for row in rows if len(row) >= len(cells)]
+            bare = f"{delimiter} " not in cells[at] or re.search(rf"{re.escape(delimiter)}[^\s\d]", cells[at])
+            if len(full) == len(rows) > 1 and bare and label is None:  # prose has a space behind a comma
+                raise _swallowed(where)
+            if label is not None and len(suspects) < 100_000:
+                for row in full:
+                    said = row[label if label <= at else label - len(cells)]
+                    suspects.setdefault(said.strip().casefold(), where)
+        yield where, cells
+    for where in (where for said, where in suspects.items() if said and said in labels):
+        raise _swallowed(where)
+
+
+def _swallowed(where: str) -> UserError:
+    return UserError(
+        f"{where}: a quoted text runs over lines that look like rows, so its quotes may be strays. Write "
+        'such a text as "say ""hi""", or, if it really spans those lines, set dataset.trust_quotes=true.'
+    )

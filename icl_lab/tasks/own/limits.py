@@ -1,0 +1,130 @@
+"""Size limits, checked without holding the data: a small file can unpack to any size."""
+
+import re
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import ijson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from icl_lab.errors import UserError
+from icl_lab.tasks.own.columns import Record, column_key
+from icl_lab.tasks.own.values import MAX_CHARACTERS, too_long
+from icl_lab.tasks.splits import open_parquet
+
+MAX_BYTES = 500_000_000  # unpacked, for parquet and xlsx
+MAX_ROWS = 1_000_000
+MAX_ROW_CHARACTERS = 10_000_000  # with the columns that are not read
+MAX_VALUES = 26 * MAX_ROWS  # in a column of lists
+SMALL = 2_000_000  # bytes of a text file that is simply read
+_FILLED_ROW = re.compile(rb"<row [^>]*>(?:<c [^>]*/>)*+<c ")
+
+
+def chunks(file: IO[bytes]) -> Iterator[bytes]:
+    return iter(partial(file.read, 1 << 22), b"")
+
+
+def check_size(where: object, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UserError(f"{where} holds more than {MAX_BYTES / 1e6:.0f} MB, unpacked. Use a sample of it.")
+
+
+def check_rows(where: object, count: int) -> None:
+    if count > MAX_ROWS:
+        raise UserError(f"{where} has more than {MAX_ROWS:,} rows. Use a sample of it.")
+
+
+def checked(source: object, records: Iterable[Record]) -> Iterator[Record]:
+    size = 0
+    for count, row in enumerate(records, 1):
+        for column, value in row.values.items():
+            length = len(value) if isinstance(value, str) else 0
+            if length > MAX_CHARACTERS:
+                raise too_long(row.where, column, length)
+            size += length
+        if count > MAX_ROWS or size > MAX_BYTES:
+            check_rows(source, count)
+            check_size(source, size)
+        yield row
+
+
+def check_json(path: Path, columns: Sequence[str]) -> None:
+    """Whatever ijson cannot read is left to the reader, which names the place."""
+    roots = {column_key(column.partition(".")[0]) for column in columns}
+    count, outer, wanted = 0, list[tuple[int, Any]](), None  # of the innermost list or object
+    with path.open("rb") as file, suppress(ijson.JSONError):
+        file.seek(3 * (file.read(3) == b"\xef\xbb\xbf"))
+        for event, value in ijson.basic_parse(_WithoutNaN(file), multiple_values=True, use_float=True):
+            if event == "map_key":
+                if len(outer) < 4 and not (outer and outer[-1][1]):
+                    wanted = value if column_key(value) in roots else None
+            elif event in ("end_map", "end_array"):
+                count, wanted = outer.pop()
+            elif (count := count + 1) > MAX_ROWS:
+                check_rows(path, count)
+            elif event in ("start_map", "start_array"):
+                outer.append((count, wanted))
+                count = 0
+            elif wanted and event == "string" and len(value) > MAX_CHARACTERS:
+                raise too_long(f"{path}, record {max(count, *(own for own, _ in outer))}", wanted, len(value))
+
+
+class _WithoutNaN:
+    """Python writes a missing number as NaN, which is not JSON."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.read = lambda size: (file.read(size) + file.readline(size)).replace(b"NaN", b"0.0")
+
+
+def check_parquet(path: Path, names: Sequence[str]) -> None:
+    """A text that repeats is stored once, so it is measured as a dictionary and never written out."""
+    with open_parquet(path) as file:
+        meta, size = file.metadata, 0
+    check_rows(path, meta.num_rows)
+    groups = [meta.row_group(at) for at in range(meta.num_row_groups)]
+    check_size(path, sum(group.total_byte_size for group in groups))
+    for at, leaf in enumerate(meta.schema.column(at) for at in range(meta.num_columns)):
+        if not any(leaf.path == name or leaf.path.startswith(f"{name}.") for name in names):
+            continue
+        parts = [group.column(at) for group in groups]
+        if sum(part.num_values for part in parts) > MAX_VALUES:
+            raise UserError(
+                f"{path} has more than {MAX_VALUES:,} values in '{leaf.path}'. Use a sample of it."
+            )
+        if any(part.total_uncompressed_size > 5 * MAX_CHARACTERS * (part.num_values + 1) for part in parts):
+            raise too_long(str(path), leaf.path, None)
+        check_size(path, size := size + leaf.length * sum(part.num_values for part in parts))
+        if leaf.physical_type != "BYTE_ARRAY":
+            continue
+        delta = any(own.startswith("DELTA") for part in parts for own in part.encodings)
+        once = not delta and any(part.has_dictionary_page for part in parts)
+        with open_parquet(path, read_dictionary=[leaf.path] * once) as file:
+            for group in range(len(groups)):
+                rows = 65536 if once else 64 if delta else 1024
+                for batch in file.iter_batches(rows, [group], [leaf.path], use_threads=False):
+                    lengths = _lengths(batch.column(0))
+                    if (pc.max(lengths).as_py() or 0) > 4 * MAX_CHARACTERS:
+                        raise too_long(str(path), leaf.path, None)
+                    check_size(path, size := size + (pc.sum(lengths).as_py() or 0))
+
+
+def _lengths(values: pa.Array) -> pa.Array:
+    while pa.types.is_nested(values.type):
+        values = values.flatten()[0] if pa.types.is_struct(values.type) else values.values
+    if pa.types.is_dictionary(values.type):
+        return pc.binary_length(values.dictionary).take(values.indices)
+    return pc.binary_length(values.cast(pa.large_binary()))
+
+
+def check_workbook(path: Path, sheet: str | None = None) -> None:
+    """With `sheet`, the name of its part in the archive, its rows are counted too."""
+    with zipfile.ZipFile(path) as archive:
+        check_size(path, sum(part.file_size for part in archive.infolist()))
+        if sheet:
+            with archive.open(sheet) as part:  # less the header and any rows above it
+                check_rows(path, sum(len(_FILLED_ROW.findall(chunk)) for chunk in chunks(part)) - 50)
