@@ -16,11 +16,13 @@ shots: ${per_class_or:${shots_per_class},${dataset.label_values},20}  # demonstr
 shots_per_class: null  # a number here changes the defaults of shots and sampling to match
 seed: 0  # decides the key, the demonstrations and every draw
 limit: ${dataset.limit}  # test items: a random subsample, the same for every seed; null for all
+balanced_test: false  # true takes those items equally from each class, topped up at random where one runs out
 sampling: ${if_set:${shots_per_class},balanced,priority}  # priority | random (per item), fixed | balanced (one set for all items)
 priority_shuffle: null  # priority sampling picks demonstrations for this rate, so that they stay the same as shuffle varies; null follows shuffle
 paired: true  # false draws each cipher's demonstrations separately, as the paper's authors do
 retokenize: false  # true decodes the ciphered ids and tokenizes the text again, as they do
-scoring: logprob  # logprob (the likeliest choice) | normalized (the likeliest per character) | generate (greedy text, searched for a choice)
+scoring: logprob  # logprob (the likeliest choice) | normalized (the likeliest per character) | first_token (by its first token alone) | generate (greedy text, searched for a choice)
+parse: word  # how that text is searched: word (the first choice that is a whole word) | substring (as the cipher paper's authors do)
 calibration: none  # contextual divides out the lean to one label that the prompt has with a blank query
 chat: false  # true wraps the prompt in the model's chat template
 chat_args: {}  # arguments of that template, as in chat_args.enable_thinking=false
@@ -39,7 +41,7 @@ model:
   max_length: null  # a context length below the model's own; overflow=drop fits the prompts to it
 
 dataset:
-  template: minimal  # the prompt's wording: minimal (the cipher paper's) | natural | continuation (multiple choice only)
+  template: minimal  # the prompt's wording: minimal | natural | continuation (multiple choice only) | authors (the cipher paper's code) | i2cl (that paper's)
   train_split: train  # the split from which demonstrations are drawn
   test_split: test  # the split whose rows are the items
   label_column: label  # the column that holds the label
@@ -60,6 +62,7 @@ cipher:
   bands: null  # Zipfian frequency bands; null is 10 (for letters 1), and 1 turns them off
   key: per_seed  # per_seed (one key for all items) | per_item
   words: all  # which words may be ciphered: all | nouns | a file with one word a line
+  single_characters: false  # true also ciphers tokens that are a space and one character, as the authors do
 
 cluster:  # read with cluster=slurm; conf/site/example.yaml explains each key
   partition: null

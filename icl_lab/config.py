@@ -4,7 +4,7 @@ import json
 import os
 import pkgutil
 from collections.abc import Mapping
-from dataclasses import field, is_dataclass, replace
+from dataclasses import asdict, field, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -172,6 +172,17 @@ class Template:
     cue: str  # stands between the input and its answer
     choices: tuple[str, ...] = ()  # each follows the cue after a space
     separator: str = "\n\n"  # between examples
+    query_input: str | None = None  # these two, if a test item is written otherwise than a demonstration
+    query_cue: str | None = None
+    searched_fields: Positive | None = None  # priority sampling looks only at so many, from the first
+
+    @property
+    def last_cue(self) -> str:
+        return self.cue if self.query_cue is None else self.query_cue
+
+    @property
+    def stated(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -232,6 +243,9 @@ class CipherConfig:
     bands: Positive | None
     key: Literal["per_seed", "per_item"]
     words: str
+    single_characters: Annotated[bool, Declared(when=lambda cell: cell.cipher.unit == "token", was=False)] = (
+        False
+    )
 
     @property
     def n_bands(self) -> int:
@@ -280,7 +294,7 @@ class Cell:
     sampling: Literal["priority", "random", "fixed", "balanced"]
     paired: bool
     retokenize: bool
-    scoring: Literal["logprob", "normalized", "generate"]
+    scoring: Literal["logprob", "normalized", "first_token", "generate"]
     chat: bool
     overflow: Literal["error", "drop"]
 
@@ -299,6 +313,11 @@ class Cell:
         Share | None, Declared(when=lambda cell: cell.sampling == "priority", was=None)
     ] = None
     calibration: Annotated[Literal["none", "contextual"], Declared(was="none")] = "none"
+    parse: Annotated[
+        Literal["word", "substring"],
+        Declared(when=lambda cell: cell.scoring == "generate" and not cell.dataset.answer_column, was="word"),
+    ] = "word"
+    balanced_test: Annotated[bool, Declared(was=False)] = False
     chat_args: Annotated[
         str | None, BeforeValidator(_as_json), Declared(when=lambda cell: cell.chat, was=None)
     ] = None

@@ -17,15 +17,16 @@ from icl_lab.engine.scoring import score
 from icl_lab.errors import UserError
 from icl_lab.methods.i2cl import (
     I2CL,
-    context_vector,
-    injected,
     load_i2cl,
+    placement_of,
     require_same_model,
+    steered,
     weights_fingerprint,
 )
+from icl_lab.methods.injection import context_vector
 from icl_lab.methods.method import Fitted, Fitting
 from icl_lab.prompts.encoding import Encoder, Text
-from icl_lab.prompts.lessons import Lesson, Lessons
+from icl_lab.prompts.lessons import Lesson, Lessons, endings
 
 Demonstrations = Sequence[tuple[str, str]]  # (prompt up to the label, label); a space joins them
 
@@ -47,7 +48,10 @@ class ImplicitContext:
         del defaults["_target_"]
         encoder = Encoder(tokenizer)
         lessons = Lessons(_lessons(model, encoder, demonstrations), [], None)
-        fitted = parse(I2CL, defaults | settings).fit(model, lessons, Fitting(seed))
+        method = parse(I2CL, defaults | settings)
+        if method.alteration != "intact" or not method.generates:
+            raise UserError("The ablations of demonstrations and positions run only as method=i2cl.")
+        fitted = method.fit(model, lessons, Fitting(seed))
         for warning in fitted.notes.get("warnings", []):
             warn(warning, stacklevel=2)
         return ImplicitContext(model, encoder, fitted)
@@ -57,6 +61,8 @@ class ImplicitContext:
         """From a file that `save` wrote, or the folder of an I2CL run. Another model is refused."""
         fitted = load_i2cl(Path(path))
         require_same_model(fitted, weights=weights_fingerprint(model))
+        if placement_of(fitted).positions != "all":
+            raise UserError(f"{path} steers single positions. Use it as method.coefficients.")
         return ImplicitContext(model, Encoder(tokenizer), fitted)
 
     def save(self, path: str | Path) -> None:
@@ -65,13 +71,14 @@ class ImplicitContext:
 
     def with_demonstrations(self, demonstrations: Demonstrations) -> "ImplicitContext":
         """The same coefficients with the vector of other demonstrations, without calibrating."""
-        vector = context_vector(self.model, _lessons(self.model, self.encoder, demonstrations))
+        lessons = _lessons(self.model, self.encoder, demonstrations)
+        vector = context_vector(self.model, lessons, placement_of(self.fitted))
         fitted = Fitted(self.fitted.tensors | {"vector": vector}, self.fitted.notes)
         return ImplicitContext(self.model, self.encoder, fitted)
 
     def steered_model(self) -> Any:
         """A transformers model that carries the context and shares the original's weights."""
-        return injected(self.model, self.fitted.tensors["vector"], self.fitted.tensors["coefficients"])
+        return steered(self.model, self.fitted)
 
     def logprobs(self, prompts: Sequence[str], labels: Sequence[str]) -> np.ndarray:
         """[prompts, labels]"""
@@ -91,14 +98,15 @@ class ImplicitContext:
 def _lessons(model: Any, encoder: Encoder, demonstrations: Demonstrations) -> list[Lesson]:
     if not demonstrations:
         raise UserError("I2CL needs demonstrations. Give at least one (prompt, label) pair.")
-    return [Lesson(_request(model, encoder, prompt, [label]), 0) for prompt, label in demonstrations]
+    asked = [(_request(model, encoder, prompt, [label], room=1), label) for prompt, label in demonstrations]
+    return [Lesson(request, 0, *endings(encoder, request.prompt, label.strip())) for request, label in asked]
 
 
-def _request(model: Any, encoder: Encoder, prompt: str, labels: Sequence[str]) -> Request:
+def _request(model: Any, encoder: Encoder, prompt: str, labels: Sequence[str], room: int = 0) -> Request:
     if not all(isinstance(text, str) and text.strip() for text in (prompt, *labels)):
         raise UserError(f"Prompts and labels must be text, and not empty. Check {(prompt, *labels)!r:.100}.")
     ids = np.array([*encoder.bos, *encoder.encode(Text(prompt.rstrip(" "), opens=True)).ids], np.int32)
     choices = tuple(tuple(encoder.answer(label.strip()).ids.tolist()) for label in labels)
-    if (needed := len(ids) + max(map(len, choices))) > (most := model.config.max_position_embeddings):
+    if (needed := len(ids) + max(map(len, choices)) + room) > (most := model.config.max_position_embeddings):
         raise UserError(f"{prompt[:30]!r}... needs {needed} tokens, but the model reads {most}. Shorten it.")
     return Request(ids, choices)

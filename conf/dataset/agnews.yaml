@@ -12,3 +12,8 @@ templates:
     input: "News: {text}"
     cue: "\nTopic:"
     choices: *labels
+  i2cl:
+    input: "News: {text}"
+    cue: "\nType:"
+    choices: *labels
+    separator: "\n"

@@ -7,3 +7,9 @@ limit: 500
 templates:
   minimal: {input: "Input: {content}", cue: "\nOutput:", choices: [negative, positive]}
   natural: {input: "Review: {content}", cue: "\nSentiment:", choices: [negative, positive]}
+  authors:
+    input: "Input: {content}"
+    cue: "\nOutput:"
+    choices: [negative, positive]
+    separator: "\n"
+    query_cue: "\n"

@@ -16,3 +16,11 @@ templates:
     input: "Article: {content}"
     cue: "\nCategory:"
     choices: *labels
+  i2cl:
+    input: "Input: {content}"
+    cue: "\nLabel:"
+    choices: [
+      company, school, artist, athlete, politics, transportation, building,
+      nature, village, animal, plant, album, film, book,
+    ]
+    separator: "\n"

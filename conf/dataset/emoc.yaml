@@ -12,3 +12,8 @@ templates:
     input: "Dialogue: {text}"
     cue: "\nEmotion:"
     choices: *labels
+  i2cl:
+    input: "Dialogue: {text}"
+    cue: "\nEmotion:"
+    choices: *labels
+    separator: "\n"

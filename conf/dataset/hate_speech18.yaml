@@ -14,3 +14,8 @@ templates:
     input: "Post: {text}"
     cue: "\nTone:"
     choices: *labels
+  i2cl:
+    input: "Text: {text}"
+    cue: "\nLabel:"
+    choices: *labels
+    separator: "\n"

@@ -18,3 +18,9 @@ templates:
     input: "{activity_label}: {ctx}"
     cue: ""
     choices: ["{endings[0]}", "{endings[1]}", "{endings[2]}", "{endings[3]}"]
+  authors:
+    input: "Question: {ctx}\nOptions:\n(1) {endings[0]}\n(2) {endings[1]}\n(3) {endings[2]}\n(4) {endings[3]}"
+    cue: "\n\nAnswer:"
+    choices: ["(1)", "(2)", "(3)", "(4)"]
+    query_input: "Question: {ctx}\nOptions:(1) {endings[0]}\n(2) {endings[1]}\n(3) {endings[2]}\n(4) {endings[3]}"
+    query_cue: "\n\n"

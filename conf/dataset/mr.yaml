@@ -12,3 +12,8 @@ templates:
     input: "Review: {text}"
     cue: "\nSentiment:"
     choices: *labels
+  i2cl:
+    input: "Review: {text}"
+    cue: "\nSentiment:"
+    choices: *labels
+    separator: "\n"

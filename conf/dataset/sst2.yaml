@@ -8,3 +8,14 @@ limit: 872
 templates:  # by name, the input, cue, choices and separator
   minimal: {input: "Input: {sentence}", cue: "\nOutput:", choices: [negative, positive]}
   natural: {input: "Review: {sentence}", cue: "\nSentiment:", choices: [negative, positive]}
+  i2cl:
+    input: "Review: {sentence}"
+    cue: "\nSentiment:"
+    choices: [negative, positive]
+    separator: "\n"
+  authors:
+    input: "Input: {sentence}"
+    cue: "\nOutput:"
+    choices: [negative, positive]
+    separator: "\n"
+    query_cue: "\n"

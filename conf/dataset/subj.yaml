@@ -12,3 +12,8 @@ templates:
     input: "Sentence: {text}"
     cue: "\nPoint of view:"
     choices: *labels
+  i2cl:
+    input: "Sentence: {text}"
+    cue: "\nLabel:"
+    choices: *labels
+    separator: "\n"

@@ -13,3 +13,8 @@ templates:
     input: "Question: {text}"
     cue: "\nAnswer Type:"
     choices: *labels
+  i2cl:
+    input: "Question: {text}"
+    cue: "\nAnswer Type:"
+    choices: *labels
+    separator: "\n"

@@ -20,3 +20,10 @@ templates:
     input: "Sentence: {before_blank}"
     cue: ""
     choices: ["{option1}{after_blank}", "{option2}{after_blank}"]
+  authors:
+    input: "Question: {sentence}\nOptions:\n(1) {option1}, (2) {option2}"
+    cue: "\nAnswer:"
+    choices: ["(1)", "(2)"]
+    query_input: "Question: {sentence}\nOptions:(1) {option1}, (2) {option2}"
+    query_cue: "\n"
+    searched_fields: 1

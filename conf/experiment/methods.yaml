@@ -2,12 +2,14 @@
 # The table of I2CL (Li et al. 2025): Llama-2-7B, nine tasks, five demonstrations per class, five seeds.
 shots_per_class: ${dataset.per_class}
 limit: 500
+balanced_test: true
+scoring: first_token
 hydra:
   sweeper:
     params:
       model: llama2-7b
       dataset: sst2,sst5,trec,agnews,subj,hate_speech18,dbpedia,emoc,mr
-      dataset.template: natural
+      dataset.template: i2cl
       cipher: none
       method: zero_shot,icl,i2cl,noise_vector,task_vector,icv,label_anchor,prompt_tuning,lora,ia3
       seed: 0,1,2,3,4

@@ -1,6 +1,5 @@
 # @package _global_
-# paper_models as the authors' code runs it: Wikipedia frequencies, ciphered text tokenized again,
-# demonstrations drawn for each arm, and ten generated tokens searched for a label.
+# paper_models as the authors' code runs it. docs/ciphers.md lists the differences.
 defaults:
   - paper_models
   - override /frequencies: wikipedia
@@ -9,3 +8,6 @@ defaults:
 retokenize: true
 paired: false
 scoring: generate
+parse: substring
+dataset: {template: authors}
+cipher: {single_characters: true}

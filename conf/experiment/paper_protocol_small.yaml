@@ -3,6 +3,9 @@
 retokenize: true
 paired: false
 scoring: generate
+parse: substring
+dataset: {template: authors}
+cipher: {single_characters: true}
 shots: 10
 limit: 40
 hydra:

@@ -7,3 +7,4 @@ method:
   lr: 0.03
   weight_decay: 0.001
   batch_size: 2
+  warmup: 0

@@ -7,5 +7,6 @@ method:
   lr: 0.001
   weight_decay: 0.001
   batch_size: 2
+  warmup: 0
   rank: 8  # the rank of the update
   alpha: 32  # the update is scaled by alpha / rank

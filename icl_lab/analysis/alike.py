@@ -85,7 +85,7 @@ def _is_path(run: StoredRun, key: str) -> bool:
 
 def _tell_served_apart(runs: list[StoredRun]) -> None:
     """Runs that were made in other folders may have met other weights under one name."""
-    known = defaultdict(list)
+    known: dict[tuple, list] = defaultdict(list)
     for run in (run for run in runs if run.settings.get("model.served")):
         met, own = known[tuple(map(run.settings.get, NAMING))], run.provenance.get("server")
         if not any(same_weights(own, other) for other in met):

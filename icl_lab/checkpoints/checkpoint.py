@@ -138,8 +138,8 @@ class Checkpoint:
         size = getattr(self.config.get_text_config(), "vocab_size", 0)
         if any(lent.get(token, at) != at for token, at in own.items()) or len(lent) < MIN_FILLED * size:
             raise UserError(
-                f"model.tokenizer does not belong to {self.name}: its ids stand for other tokens, or it has far "
-                "fewer than the model. Leave it out, or give the one that the model was trained with."
+                f"model.tokenizer does not belong to {self.name}: its ids stand for other tokens, or it has "
+                "far fewer than the model. Leave it out, or give the one that the model was trained with."
             )
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 from icl_lab.prompts.builder import Prompt
 
 UNPARSABLE = -1
+NEXT_EXAMPLE = re.compile(r"(?<![ \w])(?:Input|Question)(?![a-z])")
 
 
 @dataclass(frozen=True)
@@ -17,12 +18,14 @@ class Answer:
     generated: str | None = None
     lean: np.ndarray | None = None  # per choice, the log-probability that calibration takes off
 
-    def verdict(self, prompt: Prompt, per_character: bool = False) -> int:
+    def verdict(self, prompt: Prompt, per_character: bool = False, substring: bool = False) -> int:
         """The choice made. A free answer is choice 0 if it is accepted, and otherwise none."""
         if prompt.marking:
             return 0 if prompt.marking.accepts(self.generated or "", prompt.choices) else UNPARSABLE
         if per_character:
             return int(np.argmax(self.logprobs.astype(float) / [len(choice) for choice in prompt.choices]))
+        if substring and self.generated is not None:
+            return find_substring(self.generated, prompt.choices)
         return self.prediction(prompt.choices)
 
     def prediction(self, choices: Sequence[str]) -> int:
@@ -39,3 +42,13 @@ def parse_choice(text: str, choices: Sequence[str]) -> int:
         if match := re.search(rf"(?<!\w){re.escape(choice)}(?!\w)", text, flags):
             found.append((match.start(), -len(choice), index))
     return min(found)[2] if found else UNPARSABLE
+
+
+def find_substring(text: str, choices: Sequence[str]) -> int:
+    """As the cipher paper's code does: the first choice, in a fixed order, that is anywhere in the answer.
+
+    That order has `positive` first. An option's number needs no brackets, and the next example is cut off.
+    """
+    said = NEXT_EXAMPLE.split(text, maxsplit=1)[0].lower()
+    order = sorted(range(len(choices)), key=lambda index: choices[index] != "positive")
+    return next((at for at in order if (choices[at].strip("()") or choices[at]).lower() in said), UNPARSABLE)

@@ -4,12 +4,14 @@ Each of the 2L outputs `h` that a model adds to its residual stream becomes `lam
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, field, fields
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
@@ -17,45 +19,20 @@ from torch import Tensor
 from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import NonNegative, UserPath
 from icl_lab.declarations import Declared
+from icl_lab.engine.batching import Batch
 from icl_lab.engine.memory import gpus_of
-from icl_lab.engine.residual import additions, change_output, last_outputs, twin
+from icl_lab.engine.residual import twin
+from icl_lab.engine.scoring import score_padded
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
+from icl_lab.methods.injection import Placement, Spots, context_vector, injected, reads_demonstrations
 from icl_lab.methods.method import FITTED, Fitted, Fitting
 from icl_lab.methods.training import Trained, label_loss, loss_notes, measure_loss, train
-from icl_lab.prompts.lessons import Lesson, Lessons
+from icl_lab.prompts.builder import Prompt
+from icl_lab.prompts.lessons import Alteration, Lesson, Lessons
 from icl_lab.seeds import stream
 
-
-def context_vector(model: Any, demonstrations: Sequence[Lesson]) -> Tensor:
-    """[2L, width]: each addition at the last token of each demonstration run alone, averaged."""
-    modules = additions(model)
-    total = sum(last_outputs(model, modules, lesson.answered).double() for lesson in demonstrations)
-    return (torch.as_tensor(total) / len(demonstrations)).float()
-
-
-def injected(
-    model: Any,
-    vector: Tensor,
-    coefficients: Tensor,
-    noise: float = 0,
-    draw: Callable[[Tensor], Tensor] = torch.randn_like,
-) -> Any:
-    """A twin of the model that mixes the vector in. `coefficients` is [2L, 2]: lambda and beta."""
-
-    def mix(site: int, output: Tensor) -> Tensor:
-        strength, beta = coefficients[site].to(output.device)
-        # In float32, where a beta of 1.002 is not 1.
-        mixed = torch.addcmul(strength * vector[site].to(output.device), output.float(), beta)
-        if noise:
-            mixed = mixed + noise * mixed.norm(dim=-1, keepdim=True).detach() * draw(mixed)
-        return mixed.to(output.dtype)
-
-    steered, vector = twin(model), vector.to(model.device)
-    coefficients = coefficients.to(model.device)
-    for site, module in enumerate(additions(steered)):
-        change_output(module, partial(mix, site))
-    return steered
+RECIPE = ("epochs", "lr", "weight_decay", "batch_size", "warmup", "initial_lambda", "noise", "demonstrations")
 
 
 def weights_fingerprint(model: Any) -> str:
@@ -83,48 +60,110 @@ def require_same_model(fitted: Fitted, **identity: str) -> None:
         )
 
 
+def placement_of(fitted: Fitted) -> Placement:
+    return Placement(**fitted.notes.get("placement", {}))
+
+
+def steered(model: Any, fitted: Fitted, spots: Spots | None = None) -> Any:
+    vector, coefficients = fitted.tensors["vector"], fitted.tensors["coefficients"]
+    return injected(model, vector, coefficients, placement=placement_of(fitted), spots=spots)
+
+
 @dataclass(frozen=True)
-class I2CL(Trained):
+class I2CL(Placement, Trained):
     name = "i2cl"
     initial_lambda: Annotated[float, Field(allow_inf_nan=False)]
     noise: NonNegative
     coefficients: Annotated[UserPath | None, Declared(was=None)]  # an earlier run's, in place of calibrating
+    demonstrations: Annotated[Alteration, Declared(was="intact", when=reads_demonstrations)] = field(
+        default="intact", kw_only=True
+    )
+
+    @property
+    def placement(self) -> Placement:
+        """Saved coefficients bring their own."""
+        if self.coefficients is not None:
+            return placement_of(load_i2cl(self.coefficients))
+        return Placement(**{key.name: getattr(self, key.name) for key in fields(Placement)})
+
+    @property
+    def scores_as_usual(self) -> bool:
+        return self.generates
+
+    @property
+    def recipe(self) -> str:
+        return fingerprint([getattr(self, key) for key in RECIPE])
+
+    @property
+    def alteration(self) -> Alteration | None:
+        return self.demonstrations if reads_demonstrations(self) else None
+
+    @property
+    def generates(self) -> bool:  # type: ignore[override]
+        return self.placement.positions == "all"
 
     def settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        self.chosen_layers(getattr(checkpoint.config.get_text_config(), "num_hidden_layers", 3))
         if self.coefficients is None:
             return super().settings(checkpoint)
-        saved = load_i2cl(self.coefficients)
+        saved, usual = load_i2cl(self.coefficients), asdict(Placement())
         require_same_model(saved, revision=checkpoint.revision)
+        placement = asdict(placement_of(saved))
+        for key in usual.keys() - {"read_at"}:
+            if getattr(self, key) not in (usual[key], placement[key]):
+                raise UserError(
+                    f"These coefficients are for method.{key}={placement[key]}. Leave that key out."
+                )
+        own = placement | {"demonstrations": self.alteration or "intact"}
+        usual |= {"demonstrations": "intact"}
         return {
             "method": self.name,
             "method.coefficients": fingerprint(saved.tensors["coefficients"].tolist()),
+            **{f"method.{key}": value for key, value in own.items() if value != usual[key]},
         }
 
     def vector(self, model: Any, demonstrations: Sequence[Lesson], seed: int) -> Tensor:
-        return context_vector(model, demonstrations)
+        return context_vector(model, demonstrations, self.placement)
 
     def fit(self, model: Any, lessons: Lessons, fitting: Fitting) -> Fitted:
         demos, weights = lessons.demonstrations, weights_fingerprint(model)
         vector = self.vector(model, demos, fitting.seed)
         if self.coefficients is None:
-            coefficients, notes = self._calibrate(model, vector, demos, fitting)
+            start = [[self.initial_lambda, *[1.0] * (self.formula == "mix")]] * len(vector)
+            coefficients, notes = self.calibrate(model, vector, torch.tensor(start), demos, fitting)
+            notes |= {
+                "method": self.name,
+                "recipe": self.recipe,
+                "task": lessons.task,
+                "plain": lessons.plain,
+            }
         else:
             saved = load_i2cl(self.coefficients)
             require_same_model(saved, weights=weights)
             coefficients, notes = saved.tensors["coefficients"], {}
         notes |= {"cached": vector.numel(), "trained": coefficients.numel()}
-        identity = {"model": model.name_or_path, "weights": weights}
+        identity = {"model": model.name_or_path, "weights": weights, "placement": asdict(self.placement)}
         return Fitted({"vector": vector, "coefficients": coefficients}, notes | identity)
 
     def adapt(self, model: Any, fitted: Fitted) -> Any:
-        return injected(model, fitted.tensors["vector"], fitted.tensors["coefficients"])
+        if self.generates:
+            return steered(model, fitted)
+        spots = Spots(self.placement.positions)
+        return partial(score_padded, steered(model, fitted, spots), during=spots.during)
 
-    def _calibrate(
-        self, model: Any, vector: Tensor, demos: Sequence[Lesson], fitting: Fitting
+    def score(
+        self, model: Any, prompts: Sequence[Prompt], batches: Sequence[Batch]
+    ) -> Iterator[list[np.ndarray]]:
+        if self.generates:
+            return super().score(model, prompts, batches)
+        return (scores for _, scores in model([prompt.request for prompt in prompts], batches))
+
+    def calibrate(
+        self, model: Any, vector: Tensor, start: Tensor, demos: Sequence[Lesson], fitting: Fitting
     ) -> tuple[Tensor, dict[str, Any]]:
-        start = [[self.initial_lambda, 1.0]] * len(vector)
-        coefficients = torch.tensor(start, device=model.device, requires_grad=True)
+        coefficients = start.float().to(model.device, copy=True).requires_grad_()
         whole, piece = (0, 0), slice(0)
+        spots = None if self.generates else Spots(self.positions)
 
         def draw(like: Tensor) -> Tensor:
             """For the whole batch, so that a row's noise is the same however the batch is cut."""
@@ -132,13 +171,23 @@ class I2CL(Trained):
 
         def before_piece(batch: list[Lesson], rows: slice) -> None:
             nonlocal whole, piece
-            whole, piece = (len(batch), max(len(lesson.answered) for lesson in batch) - 1), rows
+            lengths = (len(each.request.prompt) + len(each.request.choices[each.label]) for each in batch)
+            whole, piece = (len(batch), max(lengths) - 1), rows
 
-        clean, noisy = (injected(model, vector, coefficients, noise, draw) for noise in (0, self.noise))
-        zero_shot, first = measure_loss(twin(model), demos), measure_loss(clean, demos)
-        loss, gpus = partial(label_loss, noisy), gpus_of(model.parameters())
-        progress = train(self, [coefficients], loss, demos, fitting, gpus, before_piece)
-        return coefficients.detach().cpu(), loss_notes(progress, zero_shot, first, measure_loss(clean, demos))
+        def loss(batch: list[Lesson]) -> Tensor:
+            anew = partial(spots.during, draw=int(torch.randint(2**31, ()))) if spots else nullcontext
+            return label_loss(noisy, batch, anew)
+
+        clean, noisy = (
+            injected(model, vector, coefficients, noise, draw, self.placement, spots)
+            for noise in (0, self.noise)
+        )
+        measured = partial(measure_loss, clean, demos, spots.during if spots else nullcontext)
+        zero_shot, first = measure_loss(twin(model), demos), measured()
+        progress = train(
+            self, [coefficients], loss, demos, fitting, gpus_of(model.parameters()), before_piece
+        )
+        return coefficients.detach().cpu(), loss_notes(progress, zero_shot, first, measured())
 
 
 class NoiseVector(I2CL):
@@ -147,5 +196,5 @@ class NoiseVector(I2CL):
     name = "noise_vector"
 
     def vector(self, model: Any, demonstrations: Sequence[Lesson], seed: int) -> Tensor:
-        shape = len(additions(model)), model.config.hidden_size
+        shape = len(self.placement.sites(model)), model.config.hidden_size
         return torch.from_numpy(stream(seed, "noise vector").standard_normal(shape)).float()

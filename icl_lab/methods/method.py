@@ -21,7 +21,7 @@ from icl_lab.files import write_atomic
 from icl_lab.methods.answers import Answer
 from icl_lab.prompts.builder import Prompt
 from icl_lab.prompts.encoding import Encoder
-from icl_lab.prompts.lessons import Lessons
+from icl_lab.prompts.lessons import Alteration, Lessons
 
 FITTED = "method.safetensors"  # in a run's folder
 
@@ -79,6 +79,16 @@ class Method:
         return 0
 
     @property
+    def alteration(self) -> Alteration | None:
+        """For a method that reads `Lesson.at_break`, what is done to the demonstrations first."""
+        return None
+
+    @property
+    def scores_as_usual(self) -> bool:
+        """Whether generating can give the scores on its way."""
+        return type(self).score is Method.score
+
+    @property
     def needs(self) -> tuple[str, ...]:
         return (SCORE, EXPOSE) if self.needs_shared else (SCORE,)
 
@@ -110,6 +120,6 @@ class Method:
             return bool((marking := prompts[0].marking) and marking.stop_in(encoder.decode(tokens)))
 
         requests, limits = [p.request for p in prompts], [p.max_new_tokens for p in prompts]
-        own = None if type(self).score is Method.score else self.score(model, prompts, batches)
+        own = None if self.scores_as_usual else self.score(model, prompts, batches)
         for scores, rows in score_and_generate(model, requests, batches, limits, ends):
             yield list(map(Answer, next(own) if own else scores, map(encoder.decode, rows)))

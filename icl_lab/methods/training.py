@@ -6,18 +6,20 @@ import math
 import pickle
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from icl_lab.config import NonNegative, Positive
+from icl_lab.config import NonNegative, Positive, Share
+from icl_lab.declarations import Declared
 from icl_lab.engine.memory import Accumulator, gpus_of, own_draws
-from icl_lab.engine.padded import choice_logprobs, lay_out
+from icl_lab.engine.padded import Layout, choice_logprobs, lay_out
 from icl_lab.errors import UserError
 from icl_lab.files import write_atomic
 from icl_lab.methods.method import EXPOSE, SCORE, TRAIN, Fitting, Method
@@ -25,6 +27,8 @@ from icl_lab.prompts.lessons import Lesson
 from icl_lab.seeds import stream
 
 log = logging.getLogger(__name__)
+
+During = Callable[[Layout], AbstractContextManager]
 
 TOO_LARGE = "Training on a single demonstration does not fit in GPU memory. Raise model.gpus."
 
@@ -37,7 +41,14 @@ class Trained(Method):
     lr: NonNegative
     weight_decay: NonNegative
     batch_size: Positive
+    warmup: Annotated[Share, Declared(was=0)] = field(default=0, kw_only=True)
     needs = (SCORE, EXPOSE, TRAIN)
+
+    def rate(self, step: int, steps: int) -> float:
+        """As in I2CL's code, the rise takes the place of the cosine's start, and does not put it off."""
+        if step <= (rising := int(self.warmup * steps)) and rising:
+            return self.lr * step / rising
+        return self.lr * ((1 + math.cos(math.pi * step / steps)) / 2)
 
 
 class Progress(NamedTuple):
@@ -45,16 +56,15 @@ class Progress(NamedTuple):
     earlier_seconds: float = 0  # spent on them before this attempt
 
 
-def label_loss(model: Any, lessons: Sequence[Lesson]) -> Tensor:
+def label_loss(model: Any, lessons: Sequence[Lesson], during: During = nullcontext) -> Tensor:
     """The mean over lessons of minus the label's log-probability, over the full vocabulary."""
-    return -torch.cat(
-        choice_logprobs(model, lay_out([lesson.right_choice_only for lesson in lessons]))
-    ).mean()
+    with during(layout := lay_out([lesson.right_choice_only for lesson in lessons])):
+        return -torch.cat(choice_logprobs(model, layout)).mean()
 
 
-def measure_loss(model: Any, lessons: Sequence[Lesson]) -> float:
+def measure_loss(model: Any, lessons: Sequence[Lesson], during: During = nullcontext) -> float:
     with torch.no_grad():
-        return sum(label_loss(model, [lesson]).item() for lesson in lessons) / len(lessons)
+        return sum(label_loss(model, [lesson], during).item() for lesson in lessons) / len(lessons)
 
 
 def loss_notes(progress: Progress, zero_shot: float, first: float, last: float) -> dict[str, Any]:
@@ -110,8 +120,7 @@ def train(
             seeded(fitting.seed, "calibration noise", epoch)
             order, total = stream(fitting.seed, "calibration order", epoch).permutation(len(lessons)), 0.0
             for step, start in enumerate(starts, epoch * len(starts)):
-                decay = (1 + math.cos(math.pi * step / (method.epochs * len(starts)))) / 2
-                optimizer.param_groups[0]["lr"] = method.lr * decay
+                optimizer.param_groups[0]["lr"] = method.rate(step, method.epochs * len(starts))
                 batch = [lessons[index] for index in order[start : start + method.batch_size]]
                 total += accumulator.backward(partial(piece_loss, batch), len(batch)) * len(batch)
                 optimizer.step()

@@ -18,7 +18,7 @@ from icl_lab.prompts.encoding import Tokens, ciphered_share
 from icl_lab.prompts.frame import chat_frame, plain_frame
 from icl_lab.prompts.keys import Groups, Key
 from icl_lab.prompts.labels import LabelMap
-from icl_lab.prompts.lessons import Lesson, Lessons
+from icl_lab.prompts.lessons import Alteration, Lesson, Lessons, altered
 from icl_lab.prompts.pool import Pool
 from icl_lab.prompts.seams import seams_of
 from icl_lab.prompts.units import Passage, Unit
@@ -71,7 +71,7 @@ class PromptBuilder:
         self.cipher: Cipher = cell.arm.build()
         self.labels: LabelMap = cell.labels.build()
         self.template = pool.task.template
-        cue, encoder = self.template.cue, pool.encoder
+        cue, encoder = self.template.last_cue, pool.encoder
         self.frame = chat_frame(encoder, cue, cell.chat_args) if cell.chat else plain_frame(encoder, cue)
         self._seams = seams_of(cell, pool.task, encoder)
         self._shares_demos = cell.sampling in ("fixed", "balanced")
@@ -105,7 +105,7 @@ class PromptBuilder:
             self._check_length(f"Item {query.id}, left blank,", self._length(prompt.request), "Lower shots.")
         return prompts
 
-    def lessons(self, n_held_out: int, with_context: bool) -> Lessons:
+    def lessons(self, n_held_out: int, with_context: bool, alteration: Alteration | None = None) -> Lessons:
         """The shared demonstrations one by one, ciphered and labelled as a prompt would show them."""
         pool, seed = self.pool, self.cell.seed
         others = stream(seed, "held out").permutation(np.setdiff1d(pool.apart_from_test, self._shared_demos))
@@ -113,14 +113,21 @@ class PromptBuilder:
             raise UserError(f"Only {len(others)} pool examples are left to hold out. Lower method.held_out.")
         anyone = pool.task.test[0]  # shared demonstrations are the same for every query
         draft, held_out = self._draft(anyone), others[:n_held_out].tolist()
+        if self.cell.balanced_test:
+            held_out = others[sampling.evenly(pool.labels[others], n_held_out)].tolist()
+        dummy = others[~np.isin(others, held_out)][-1:].tolist() if with_context else []
         shown = self._shown(held_out, stream(seed, "held-out labels"))
         return Lessons(
-            self._one_by_one(draft, self._demo_stream("demonstration draws", anyone)),
+            self._one_by_one(draft, self._demo_stream("demonstration draws", anyone), alteration),
             self._one_by_one(replace(draft, demos=held_out, shown=shown), stream(seed, "held-out draws")),
-            self.build(pool.task.pool[others[-1]]).request.prompt if with_context else None,
+            self.build(pool.task.pool[dummy[0]]).request.prompt if with_context else None,
+            task=pool.task.name,
+            plain=(self.cipher.name == "none" or not self.cell.shuffle) and self.labels.name == "gold",
         )
 
-    def _one_by_one(self, draft: _Draft, rng: Generator) -> list[Lesson]:
+    def _one_by_one(
+        self, draft: _Draft, rng: Generator, alteration: Alteration | None = None
+    ) -> list[Lesson]:
         frame, examples = self.frame, [self.pool.task.pool[position] for position in draft.demos]
         passages = [self.pool.read(example, frame.lead, frame.cue, frame.opens) for example in examples]
         lessons = []
@@ -130,12 +137,18 @@ class PromptBuilder:
             draft.shown,
             strict=True,
         ):
-            choices = self._choices(draft, example)
+            choices = labels = self._choices(draft, example)
             if self._free:
-                choices, label = (self.pool.task.answers[label],), 0
-            request = self._request(Tokens.join([frame.head, written, frame.tail]), choices)
-            self._check_length(f"Pool example {example.id}", self._length(request), LONGER_CONTEXT)
-            lessons.append(Lesson(request, label))
+                labels = self.pool.task.answers
+                choices, label = (labels[label],), 0
+            tokens = Tokens.join([frame.head, written, frame.tail])
+            request, draws = self._request(tokens, choices), stream(self.cell.seed, "alteration", example.id)
+            how = alteration or "intact"
+            at_label, at_break = altered(how, self.pool.encoder, tokens, choices[label], labels, draws)
+            needed = max(self._length(request), len(at_break if alteration else at_label))
+            self._check_length(f"Pool example {example.id}", needed, LONGER_CONTEXT)
+            in_request = how == "intact" and self.cell.scoring != "first_token"
+            lessons.append(Lesson(request, label, None if in_request else at_label, at_break))
         return lessons
 
     def _finished(self, draft: _Draft, dropped: int, alone: bool = False) -> Prompt:
@@ -225,7 +238,7 @@ class PromptBuilder:
                 if self.cell.priority_shuffle is None
                 else self._key_for(query, self.cell.priority_shuffle)
             )
-            symbols = self.pool.read(query, self.template.separator, self.template.cue).symbols
+            symbols = self.pool.searched(query)
             wanted = symbols[key.covers(symbols)]
         rng = stream(self.cell.seed, "demonstrations", self._own_draws, query.id)
         return sampling.for_item(self.pool, self.cell.shots, wanted, self.pool.twins(query), rng)
@@ -317,6 +330,10 @@ class PromptBuilder:
         choice_ids = tuple(tuple(self.pool.encoder.answer(choice).ids.tolist()) for choice in choices)
         if len(set(choice_ids)) < len(set(choices)) and not self._free:
             raise UserError(f"The tokenizer cannot tell the choices {choices} apart. Use other label words.")
+        if self.cell.scoring == "first_token":
+            if len({ids[0] for ids in choice_ids}) < len(choices):
+                raise UserError(f"Two of the choices {choices} start with one token. Set scoring=logprob.")
+            return Request(prompt.ids, tuple(ids[:1] for ids in choice_ids))
         merged = [self._seams.merged(choice) if as_shown and self._seams else None for choice in choices]
         if any(merged) or (not self._answers_are_text and _one_starts_another(choice_ids)):
             # "1" is never less likely than "1" followed by "0", so each label is scored with what ends it.

@@ -1,10 +1,16 @@
 """Shared demonstrations, one by one, for methods that learn from them before any query is seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
+from numpy.random import Generator
 
 from icl_lab.engine.requests import Request
+from icl_lab.prompts.encoding import TEMPLATE, Encoder, Text, Tokens
+
+Alteration = Literal["intact", "random_labels", "shuffled_words", "no_template"]
 
 
 @dataclass(frozen=True)
@@ -13,10 +19,14 @@ class Lesson:
 
     request: Request
     label: int
+    at_label: np.ndarray | None = None  # the ids of `answered`, where the request does not give them
+    at_break: np.ndarray | None = None  # the same, followed by a line break
 
     @property
     def answered(self) -> np.ndarray:
         """The prompt followed by its label."""
+        if self.at_label is not None:
+            return self.at_label
         return np.append(self.request.prompt, self.request.choices[self.label])
 
     @property
@@ -29,3 +39,26 @@ class Lessons:
     demonstrations: list[Lesson]
     held_out: list[Lesson]  # other pool examples, for choosing a layer or a strength
     context: np.ndarray | None  # all demonstrations in one prompt, followed by a dummy query from the pool
+    task: str = ""  # the data set's name
+    plain: bool = True  # whether they have no cipher, and their true labels
+
+
+def endings(encoder: Encoder, before: np.ndarray, last: str) -> tuple[np.ndarray, np.ndarray]:
+    """These ids followed by a last word, without and with a line break, which may merge with the word."""
+    return np.append(before, encoder.answer(last).ids), np.append(before, encoder.answer(f"{last}\n").ids)
+
+
+def altered(
+    how: Alteration, encoder: Encoder, prompt: Tokens, label: str, labels: Sequence[str], rng: Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A demonstration's `endings`, after one of the ablations of Li et al."""
+    before = prompt.ids
+    if how == "random_labels":
+        label = labels[int(rng.integers(len(labels)))]
+    elif how == "no_template":
+        before = np.array([*encoder.bos, *prompt.ids[prompt.roles != TEMPLATE]], np.int32)
+    elif how == "shuffled_words":
+        words = f"{encoder.decode(prompt.ids[len(encoder.bos) :].tolist())} {label}".split()
+        *others, label = (words[at] for at in rng.permutation(len(words)))
+        before = np.array([*encoder.bos, *encoder.encode(Text(" ".join(others), opens=True)).ids], np.int32)
+    return endings(encoder, before, label)

@@ -1,5 +1,6 @@
 """A task's examples as passages, tokenized once, with an index from symbols to pool examples."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -38,9 +39,17 @@ class Pool:
         texts = [_text(example, template.separator, template.cue, False) for example in self.task.pool]
         self._passages = dict(enumerate(map(self._unit.read, texts, self.encoder.encode_all(texts))))
         symbols = [passage.symbols for passage in self._passages.values()]
+        if template.searched_fields:
+            symbols = list(map(self.searched, self.task.pool))
         rows = np.repeat(np.arange(len(self)), [len(row) for row in symbols])
         shape = (len(self), len(self._unit.alphabet.names))
         return sparse.csc_array((np.ones(len(rows), np.int32), (rows, np.concatenate(symbols))), shape)
+
+    def searched(self, example: Example) -> np.ndarray:
+        """The symbols that priority sampling looks at."""
+        template = self.task.template
+        part = replace(example, spans=example.spans[: template.searched_fields])
+        return self.read(part, template.separator, template.cue).symbols
 
     def holding(self, symbol: int) -> np.ndarray:
         return self.index.indices[self.index.indptr[symbol] : self.index.indptr[symbol + 1]]

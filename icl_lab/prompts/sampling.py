@@ -44,6 +44,14 @@ def balanced(pool: Pool, shots: int, rng: Generator) -> list[int]:
     return rng.permutation(chosen).tolist()
 
 
+def evenly(labels: np.ndarray, count: int) -> list[int]:
+    """The places of the first `count` labels that hold every class equally, topped up where one runs out."""
+    classes = np.unique(labels)
+    each = [np.flatnonzero(labels == label)[: count // len(classes)] for label in classes]
+    rest = np.setdiff1d(np.arange(len(labels)), chosen := np.concatenate(each))
+    return sorted([*chosen.tolist(), *rest[: count - len(chosen)].tolist()])
+
+
 def _draw(candidates: np.ndarray | int, count: int, taken: set[int], rng: Generator) -> list[int]:
     """Up to `count` uniform picks that are not yet taken; they are taken afterwards."""
     size = candidates if isinstance(candidates, int) else len(candidates)

@@ -1,6 +1,7 @@
 """What a cipher permutes: tokens, whole words or letters. To a cipher they are all numbered symbols."""
 
 import re
+import string
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Protocol
 import numpy as np
 
 from icl_lab.prompts.encoding import CIPHERED, INPUT, Encoder, Text, Tokens, rewrite
-from icl_lab.prompts.frequencies import Frequencies, WeightedTexts, cached_counts
+from icl_lab.prompts.frequencies import Frequencies, WeightedTexts, Wordfreq, cached_counts
 from icl_lab.tasks.examples import Span
 from icl_lab.tasks.loading import BLANK
 
@@ -44,13 +45,19 @@ class Unit(Protocol):
 
 
 class TokenUnit:
-    def __init__(self, encoder: Encoder, source: Frequencies, retokenize: bool) -> None:
+    def __init__(
+        self, encoder: Encoder, source: Frequencies, retokenize: bool, singles: bool = False
+    ) -> None:
         self._encoder, self._retokenize = encoder, retokenize
         frequency = np.zeros(encoder.size)
         for key, count in cached_counts(source, f"token/{encoder.fingerprint}", self._count).items():
             token = int(key)
-            if token not in encoder.reserved and _may_cipher(encoder.surfaces[token]):
+            if token not in encoder.reserved and _may_cipher(encoder.surfaces[token], singles):
                 frequency[token] = count
+        if singles and isinstance(source, Wordfreq):  # it lists no punctuation, which is common
+            marks = {f" {mark}" for mark in string.punctuation if _may_cipher(f" {mark}", singles)}
+            unlisted = [at for at, text in enumerate(encoder.surfaces) if text in marks and not frequency[at]]
+            frequency[unlisted] = frequency.max()
         word_initial = np.array([surface.startswith(" ") for surface in encoder.surfaces])
         self.alphabet = Alphabet([surface.strip() for surface in encoder.surfaces], frequency, word_initial)
 
@@ -78,10 +85,11 @@ class TokenUnit:
         return Tokens(ids, roles)
 
 
-def _may_cipher(surface: str) -> bool:
-    """Not a single character, part of one, whitespace or the blank."""
+def _may_cipher(surface: str, singles: bool) -> bool:
+    """Not part of a character, whitespace or the blank; a single character only behind a space, if at all."""
     body = surface.removeprefix(" ")
-    return len(body) > 1 and body.isprintable() and not any(mark in body for mark in (" ", BLANK, "\ufffd"))
+    long_enough = len(body) > 1 or (singles and len(surface) == 2 and body != "(")
+    return long_enough and body.isprintable() and not any(mark in body for mark in (" ", BLANK, "\ufffd"))
 
 
 class SpellingUnit:

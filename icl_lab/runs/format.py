@@ -13,6 +13,7 @@ FORMAT_VERSION = 1
 RESULTS = "results.parquet"
 PROVENANCE = "provenance.json"
 CONFIG = "config.yaml"
+FITTED = "method.safetensors"  # what a method keeps of its demonstrations
 PLANNED = "settings.json"  # until the provenance has them
 REDO = "redo.json"  # present from force=true until the new results have replaced the old
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, is_dataclass
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ SETTLED: dict[str, Callable[[Cell, Resources], Any]] = {
     "dataset": lambda cell, found: found.task(cell).name,
     "dataset.fingerprint": lambda cell, found: found.task(cell).fingerprint,
     "dataset.format": lambda cell, found: fingerprint(
-        [asdict(found.task(cell).template), cell.dataset.blank_column]
+        [found.task(cell).template.stated, cell.dataset.blank_column]
     ),
     "frequencies.fingerprint": lambda cell, found: found.frequency_fingerprint(cell),
     "cipher.bands": lambda cell, _: cell.cipher.n_bands,

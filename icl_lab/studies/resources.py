@@ -67,7 +67,8 @@ class Resources:
     def unit(self, cell: Cell) -> Unit:
         def make() -> Unit:
             if cell.cipher.unit == "token":
-                return TokenUnit(self.encoder(cell), cell.frequencies.build(), cell.retokenize)
+                singles = cell.cipher.single_characters
+                return TokenUnit(self.encoder(cell), cell.frequencies.build(), cell.retokenize, singles)
             return SpellingUnit(self.encoder(cell), cell.frequencies.build(), cell.cipher.unit)
 
         return self.once(self._unit_key(cell), make)
@@ -106,7 +107,8 @@ class Resources:
         return self._model[1]
 
     def _unit_key(self, cell: Cell) -> list[object]:
-        return ["unit", self.encoder(cell).fingerprint, cell.cipher.unit, cell.retokenize, cell.frequencies]
+        how = cell.cipher.unit, cell.cipher.single_characters, cell.retokenize
+        return ["unit", self.encoder(cell).fingerprint, how, cell.frequencies]
 
     def once(self, key: Sequence[object], make: Callable[[], T]) -> T:
         """A refusal is remembered too: a hundred cells need not each wait for the same unreachable hub."""

@@ -103,8 +103,8 @@ class Served(Backend):
         signature = checks.signature(server, self.resources.encoder(self.cell))
         if not same_weights(signature, read_json(self._record)) and self._has_scores():
             raise UserError(
-                f"{self.cell.model.name} on {self.cell.model.url} is not the model that gave this folder's runs "
-                "of that name. Serve that one again, or give this one a new label: model.revision=<any word>."
+                f"{self.cell.model.name} on {self.cell.model.url} is not the model that gave this folder's "
+                "runs of that name. Serve that one again, or label this one anew: model.revision=<any word>."
             )
         return signature
 

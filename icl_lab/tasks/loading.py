@@ -39,11 +39,14 @@ def load_task(config: DatasetConfig, data_dir: Path | None) -> Task:
     table, pool_rows = _usable_rows(config, config.train_split, data_dir)
     if config.holdout is None:
         test, test_print = _examples(
-            config, config.test_split, *_usable_rows(config, config.test_split, data_dir)
+            config,
+            config.test_split,
+            *_usable_rows(config, config.test_split, data_dir),
+            template.query_input,
         )
     else:
         pool_rows, test_rows = (pool_rows[part] for part in carve(len(pool_rows), config.holdout, "holdout"))
-        test, test_print = _examples(config, config.train_split, table, test_rows)
+        test, test_print = _examples(config, config.train_split, table, test_rows, template.query_input)
     pool_rows = pool_rows[subsample(len(pool_rows), config.pool_limit)]
     pool, pool_print = _examples(config, config.train_split, table, pool_rows)
     marking = Marking.of(config.stop, config.match, template.separator) if config.answer_column else None
@@ -64,16 +67,15 @@ def _usable_rows(config: DatasetConfig, split: str, data_dir: Path | None) -> tu
 
 
 def _examples(
-    config: DatasetConfig, split: str, table: Split, row_numbers: np.ndarray
+    config: DatasetConfig, split: str, table: Split, row_numbers: np.ndarray, wording: str | None = None
 ) -> tuple[tuple[Example, ...], str]:
     """The examples, and a fingerprint of what they were made from."""
-    where, template, ids = (
-        f"{config.name}, split '{split}'",
-        config.templates[config.template],
-        row_numbers.tolist(),
-    )
+    where, ids = f"{config.name}, split '{split}'", row_numbers.tolist()
+    template = config.templates[config.template]
     try:
-        forms = [Form(text) for text in (template.input, *template.choices * (not config.answer_column))]
+        forms = [
+            Form(text) for text in (wording or template.input, *template.choices * (not config.answer_column))
+        ]
     except ValueError as error:
         raise UserError(f"The template of {config.name} is malformed: {error}. Write {{column}}.") from error
     rows = list(table.only(ids).read(_columns(table.schema.names, config, forms, where)))

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
@@ -35,7 +36,11 @@ def read_split(config: DatasetConfig, split: str, data_dir: Path | None) -> Spli
 
 def subsample(size: int, limit: int | None) -> list[int]:
     """Sorted row numbers: the same for every seed, and a smaller limit's lie inside a larger one's."""
-    return sorted(stream(0, "subsample").permutation(size)[:limit].tolist())
+    return sorted(subsample_order(size)[:limit].tolist())
+
+
+def subsample_order(size: int) -> np.ndarray:
+    return stream(0, "subsample").permutation(size)
 
 
 def carve(size: int, count: int, purpose: str) -> tuple[list[int], list[int]]:

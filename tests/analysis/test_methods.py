@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from icl_lab.analysis.report import write_report
 from icl_lab.analysis.tables import write_tables
@@ -48,8 +50,36 @@ def test_published_figures_stand_beside_a_matching_cell(tmp_path):
     for shots in (10, 12):
         stored(tmp_path, 5, {"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "shots": shots})
     write_tables(tmp_path)
-    assert [row["published_acc"] for row in read_rows(tmp_path, "methods")] == [87.7, None]
-    assert line(tmp_path, "i2cl, paper")[0][0] == "87.7"
+    assert [row["published_acc"] for row in read_rows(tmp_path, "methods")] == [87.68, None]
+    assert line(tmp_path, "i2cl, paper")[0][0] == "87.7 ± 2.5"
+    assert line(tmp_path, "cepe, paper (not in icl_lab)")[0][0] == "74.3 ± 3.9"
+    assert line(tmp_path, "zero_shot, paper (not run)")[0][:2] == ["83.0", "83.0"]
+    assert (tmp_path / "tables/methods.md").read_text().count(", paper") == 13
+
+
+def test_an_ablation_is_not_set_beside_the_published_method(tmp_path):
+    stored(tmp_path, 5, {"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "method.layers": "late"})
+    write_tables(tmp_path)
+    assert read_rows(tmp_path, "methods")[0]["published_acc"] is None
+
+
+def test_coefficients_by_task(tmp_path):
+    """The second run of mr lies among those of sst2. Another limit is no further calibration."""
+    points = {"sst2": [(1, 0), (1, 0.1)], "trec": [(0, 1), (0.1, 1)], "mr": [(-1, -1), (1, -0.3)]}
+    for dataset, own in points.items():
+        for seed, point in enumerate(own):
+            for limit in (10, 11):
+                before = set(tmp_path.glob("runs/*"))
+                stored(tmp_path, 5, {"method": "i2cl", "dataset": dataset, "seed": seed, "limit": limit})
+                (folder,) = set(tmp_path.glob("runs/*")) - before
+                save_file({"coefficients": np.array([point], np.float32)}, folder / "method.safetensors")
+    assert "4 of 6 runs lie nearest to one of their own task; by chance, 1.2" in write_tables(tmp_path)
+    rows = {(row["dataset"], row["seed"]): row for row in read_rows(tmp_path, "coefficients")}
+    first, second = rows["sst2", 0], rows["trec", 0]
+    assert np.hypot(first["x"] - second["x"], first["y"] - second["y"]) == pytest.approx(2**0.5)
+    assert (first["nearest_task"], first["cosine"]) == ("trec", pytest.approx(0.1 / 1.0025))
+    write_report(tmp_path)
+    assert any(tmp_path.glob("figures/coefficients*.png"))
 
 
 def test_the_gap_under_each_method(tmp_path):

@@ -49,7 +49,7 @@ def stand_ins(model_folder, tmp_path_factory):
             (folder / path.name).symlink_to(path)
         (folder / "chat_template.jinja").symlink_to(model_folder("smollm2") / "chat_template.jinja")
         AutoConfig.for_model(
-            architecture, max_position_embeddings=context, num_hidden_layers=1
+            architecture, max_position_embeddings=context, num_hidden_layers=3
         ).save_pretrained(folder)
         return find_checkpoint(str(folder), None)
 

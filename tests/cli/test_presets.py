@@ -13,6 +13,7 @@ SMALLER = {
     "decipher": [*SHORT_TRIALS, "dataset=amazon", "shuffle=0.5"],
     "first_finding": [*SHORT_TRIALS, "seed=0,1"],
     "methods": ["dataset=sst2"],
+    "i2cl_ablations": ["dataset=sst2", "method.epochs=1", "preset.case=whole,block,random,add,no_template"],
     "methods_small": ["dataset=sst2"],
     "method_gaps": ["dataset=sst2", "method=icl,icv"],
     "method_gaps_small": ["dataset=strings", "shots=3", "method=icl,i2cl"],

@@ -12,6 +12,11 @@ from icl_lab.studies import resources
 from tests.stored.released import FINISHED, FOLDER, SWEEPS, names_and_digests, overrides
 
 PINNED = json.loads((FOLDER / "cells.json").read_text())
+CORRECTED = {  # the methods whose defaults have since changed, with their keys at the release
+    "i2cl": "method.read_at=label method.warmup=0",
+    "noise_vector": "method.warmup=0",
+    "prompt_tuning": "method.epochs=20 method.batch_size=2 method.warmup=0",
+}
 PUBLIC = {
     "api": "Ciphered cipher_text load_results load_table run_cell",
     "errors": "UserError",
@@ -30,7 +35,20 @@ PUBLIC = {
 
 @pytest.mark.parametrize("sweep", SWEEPS)
 def test_names_and_prompts_are_the_releases(sweep, shared):
-    assert names_and_digests(sweep, shared) == PINNED[sweep]
+    found, pinned = names_and_digests(sweep, shared), PINNED[sweep]
+    corrected = {name for name in pinned if any(f"-{method}-" in name for method in CORRECTED)}
+    assert len(found) == len(pinned) and not corrected & found.keys()
+    assert {name: digest for name, digest in found.items() if name in pinned} == {
+        name: digest for name, digest in pinned.items() if name not in corrected
+    }
+
+
+def test_the_old_settings_of_corrected_methods_give_the_old_runs(shared):
+    (pinned,) = (PINNED[sweep] for sweep in SWEEPS if sweep.startswith("method="))
+    found = {}
+    for method, old in CORRECTED.items():
+        found |= names_and_digests(f"method={method}{',quick/i2cl' * (method == 'i2cl')} {old}", shared)
+    assert len(found) == 4 and found.items() <= pinned.items()
 
 
 @pytest.mark.filterwarnings("error:Missing or left out")
@@ -38,10 +56,11 @@ def test_its_runs_are_skipped_and_give_its_tables(tmp_path, monkeypatch, capsys)
     out = shutil.copytree(FOLDER, tmp_path / "out", ignore=shutil.ignore_patterns("tables"))
     monkeypatch.delattr(resources, "load_model")
     for sweep in FINISHED:
+        sweep += f" {CORRECTED['i2cl']}" * ("i2cl" in sweep)
         assert run(overrides(sweep, out)) == 0 and ": 0 to run" in capsys.readouterr().out
     assert run(["tables", str(out)]) == 0
     then = {path.name: pd.read_csv(path) for path in FOLDER.glob("tables/*.csv")}
-    assert {path.name for path in out.glob("tables/*.csv")} == then.keys() and len(then) > 10
+    assert {path.name for path in out.glob("tables/*.csv")} >= then.keys() and len(then) > 10
     for name, table in then.items():
         pd.testing.assert_frame_equal(pd.read_csv(out / "tables" / name)[table.columns], table)
 

@@ -57,7 +57,7 @@ def test_a_free_answer_is_right_if_the_model_writes_an_accepted_one(lab, samplin
 
 def test_the_overlap_learner_has_a_gap_on_free_answers_that_random_answers_remove(lab):
     known = [text[1:] for text in lab.encoder().surfaces if text[:1] == " " and len(text) > 5][:30]
-    rows = [{"text": f"{word} {n}", "answer": word.upper()} for n, word in enumerate(known * 10)]
+    rows = [{"text": " ".join([word] * n), "answer": word.upper()} for word in known for n in range(1, 9)]
     words = ["model=overlap", "dataset=file", own_file(lab, "train", rows), "dataset.answer_column=answer"]
     assert (
         lab.run(*words, "cipher=bijective,nonbijective", "labels=gold,random", "shuffle=1", "limit=null") == 0

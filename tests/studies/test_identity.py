@@ -27,7 +27,9 @@ from tests.support import assert_same_rows
 OTHER = {
     **{"sampling": "random", "scoring": "generate", "overflow": "drop", "device": "auto"},
     **{"chat_args": "{a: 1}", "model.base": "/nowhere", "model.quantize": "nf4"},
-    **{"priority_shuffle": 0.9, "calibration": "contextual"},
+    **{"priority_shuffle": 0.9, "calibration": "contextual", "parse": "substring"},
+    **{"method.read_at": "label", "method.modules": "mlp", "method.layers": "late", "method.formula": "add"},
+    **{"method.positions": "last", "method.demonstrations": "no_template", "method.sources": "/nowhere"},
     **{"shots_per_class": 1, "data_dir": "/nowhere", "model.revision": "v2", "model.dtype": "bfloat16"},
     **{"model.max_length": 1000, "cipher.unit": "word", "cipher.bands": 2, "cipher.key": "per_item"},
     **{"cipher.words": "nouns", "frequencies.path": "README.md", "frequencies.language": "de"},

@@ -5,7 +5,10 @@ from scipy.stats import norm
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
+from icl_lab.analysis.regression import diversity
 from icl_lab.analysis.regression.diversity import crossover
+from icl_lab.analysis.regression.errors import Answers
+from icl_lab.analysis.theory import Place
 from icl_lab.api import load_results, load_table
 from icl_lab.cli.main import run
 from icl_lab.studies.regression import baselines
@@ -139,6 +142,20 @@ def test_a_model_learns_in_context_and_the_table_says_so(tmp_path):
     assert errors["model", 4] == pytest.approx(
         np.mean((targets - predictions)[:, 4] ** 2) / np.mean(targets**2), rel=1e-4
     )
+
+
+def test_greedy_answers_with_the_one_task_that_fits_best():
+    pool, xs, query = np.array([[1.0, 0], [0, 2], [3, 3]]), np.array([[1.0, 1]]), np.array([1.0, 10])
+    assert baselines.greedy(pool)(xs, np.array([1.6]), query) == 20
+    assert baselines.greedy(pool)(xs[:0], np.zeros(0), query) == pytest.approx((1 + 20 + 33) / 3)
+
+
+def test_the_turn_from_ridge_is_chosen_and_measured_on_different_prompts():
+    away = {1: [3, 3, 3, 3], 2: [0, 2, 0, 2], 4: [1, 1, 1, 1], 8: [3, 3, 3, 3]}
+    predictions = {("standard", "model", step): np.array(own)[:, None] for step, own in away.items()}
+    answers = Answers([0], {}, predictions | {("standard", "ridge", None): np.zeros((4, 1))})
+    (row,) = diversity.turn_rows([(Place({"study.tasks": 4, "study.dims": 2}, {}), [answers])])
+    assert (row["step"], row["nearest"], row["last"], row["rise"]) == (2, 2, 4.5, 2.5)
 
 
 def test_task_diversity_gets_its_tables_and_figures(tmp_path):

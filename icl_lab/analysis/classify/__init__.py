@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from icl_lab.analysis.classify import contrasts, labels, layouts, methods
+from icl_lab.analysis.classify import coefficients, contrasts, labels, layouts, methods
 from icl_lab.analysis.classify.compare import compare
 from icl_lab.analysis.collect import frozen
 from icl_lab.analysis.naming import constants_note, describe
@@ -11,7 +11,7 @@ from icl_lab.runs.format import StoredRun
 
 STEMS = (
     *("gaps", "accuracy", "labels", "methods", "method_gaps", "methods_by_cost", "methods_by_shots"),
-    *("contrasts", "coverage", "by_step"),
+    *("contrasts", "coverage", "by_step", "coefficients"),
     *("forest", "by_rate", "by_shots", "model_against_model", "labels_by_shots", "labels_by_size"),
 )
 PLACE = ("model", "dataset", "shuffle", "shots")
@@ -76,6 +76,9 @@ def analyse(runs: list[StoredRun], contrast: tuple[str, ...] = ()) -> Analysis:
         for stem, sheet in methods.method_sheets(compared, results.gaps, costs).items():
             sheets[stem] = replace(sheet, notes=[*sheet.notes, *common])
             printed += [*sheet.tables, *sheet.notes]
+    if by_task := coefficients.coefficient_sheet(runs, results.missing):
+        sheets["coefficients"] = by_task
+        printed += [*by_task.tables, *by_task.notes]
     intervened = labels.with_interventions(results.arms)
     if interventions := labels.label_rows(intervened):
         tables = labels.label_tables(interventions)

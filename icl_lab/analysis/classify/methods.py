@@ -12,7 +12,7 @@ from icl_lab.analysis.classify.layouts import (
     shown_interval,
     star_note,
 )
-from icl_lab.analysis.classify.published import METHOD_NOTE, published_method
+from icl_lab.analysis.classify.published import METHOD_NOTE, NOT_IN_ICL_LAB, method_figures, published_method
 from icl_lab.analysis.collect import frozen, group_by, without
 from icl_lab.analysis.naming import dataset_order, differing, names_apart_from, natural, qualified, spell
 from icl_lab.analysis.render import number
@@ -21,7 +21,7 @@ from icl_lab.runs.format import Settings, StoredRun
 
 ZERO_SHOT = "zero-shot"
 ORDER = [
-    *(ZERO_SHOT, "icl", "i2cl", "noise_vector", "task_vector", "icv", "label_anchor"),
+    *(ZERO_SHOT, "icl", "i2cl", "i2cl_transfer", "noise_vector", "task_vector", "icv", "label_anchor"),
     *("prompt_tuning", "lora", "ia3"),
 ]
 COSTS = ("cached", "trained", "query_ms", "calibration_s")
@@ -151,20 +151,39 @@ def averages(grid: dict[str, dict[str, Row]]) -> dict[str, Row]:
     }
 
 
+def _paper_line(name: str, figures: dict[str, tuple[float, float]], columns: list[str]) -> list[str]:
+    cells = {
+        column: number(value) + f" ± {deviation:.1f}" * (not isnan(deviation))
+        for column, (value, deviation) in figures.items()
+    }
+    average = number(fmean(value for value, _ in figures.values())) * (len(figures) == len(columns))
+    return [name, *(cells.get(column, "") for column in columns), average, *[""] * len(COSTS)]
+
+
 def _accuracy_table(title: str, grid: dict[str, dict[str, Row]]) -> Table:
     def cell(row: Row) -> str:
         spread = "" if isnan(row["acc_seed_sd"]) else f" ± {row['acc_seed_sd']:.1f}"
         return f"{accuracy(row)}{spread} {shown_interval(row, 'acc_', '.1f')}"
 
     columns, means, body = _headings(grid), averages(grid), []
+    repeated, beside = dict[str, str](), set[str]()  # the columns and methods that match the paper's
     specs = {"acc": ".1f", "cached": ",.0f", "trained": ",.0f", "query_ms": ".1f", "calibration_s": ".1f"}
     for method, line in grid.items():
         totals = [number(means[method][key], spec) if method in means else "" for key, spec in specs.items()]
         body.append([method, *(cell(line[name]) if name in line else "" for name in columns), *totals])
-        paper = [line[name]["published_acc"] if name in line else nan for name in columns]
-        if not all(map(isnan, paper)):
-            figures = ["" if isnan(value) else number(value) for value in (*paper, fmean(paper))]
-            body.append([f"{method}, paper", *figures, *[""] * len(COSTS)])
+        paper = {name: (row["published_acc"], row["published_sd"]) for name, row in line.items()}
+        if matched := {name: pair for name, pair in paper.items() if not isnan(pair[0])}:
+            body.append(_paper_line(f"{method}, paper", matched, columns))
+            repeated |= {name: line[name]["dataset"] for name in matched}
+            beside.add(line[next(iter(matched))]["method"] if method != ZERO_SHOT else "zero_shot")
+    for method, figures in method_figures().items() if repeated else ():
+        pairs = {
+            name: (float(figures[dataset]["accuracy"]), float(figures[dataset]["deviation"] or nan))
+            for name, dataset in repeated.items()
+        }
+        if method not in beside:
+            why = "not in icl_lab" if method in NOT_IN_ICL_LAB else "not run"
+            body.append(_paper_line(f"{method}, paper ({why})", pairs, columns))
     header = ["method", *columns, "average", "cached", "trained", "query ms", "calibration s"]
     return Table(f"Methods: {title}", header, body, note=_lean_note(grid), legend=READING)
 

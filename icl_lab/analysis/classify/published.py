@@ -10,19 +10,22 @@ from icl_lab.runs.format import Settings
 
 NOTE = (
     "Paper: Fang et al., EMNLP 2025 (arXiv 2504.19395), with its own stars. Its Amazon set is not "
-    "amazon_polarity, and its protocol differs in details (generated answers, text tokenized again, "
-    "demonstrations drawn per arm, Wikipedia frequencies), so expect similar figures, not equal ones."
+    "amazon_polarity, and its protocol is that of +experiment=paper_protocol, so expect similar figures, "
+    "not equal ones."
 )
 METHOD_NOTE = (
-    "Paper: Li et al., ICLR 2025. Its templates, label words and test samples are not these, so expect "
-    "similar figures, not equal ones."
+    "Paper: Li et al., ICLR 2025, with the averages taken from its entries. Its protocol is that of "
+    "+experiment=methods, but with other random draws, so expect similar figures, not equal ones."
 )
+METHOD_MODEL = "meta-llama/Llama-2-7b-hf"
+NOT_IN_ICL_LAB = ("autocompressor", "icae", "cepe")  # each needs a compressor that was trained beforehand
+ABLATIONS = [f"method.{key}" for key in ("modules", "layers", "positions", "formula", "demonstrations")]
+TEMPLATES = ("minimal", "authors")
 PROTOCOL = {
     "labels": "gold",
     "method": "icl",
     "cipher.unit": "token",
     "cipher.bands": 10,
-    "dataset.template": "minimal",
     "sampling": "priority",
 }
 
@@ -41,14 +44,12 @@ def _figures() -> dict[tuple[object, ...], dict[str, str]]:
 
 
 @cache
-def _method_figures() -> dict[tuple[object, ...], float]:
-    return {
-        (row["model"], row["dataset"], method, 0 if method == "zero_shot" else int(row["shots"])): float(
-            row[method]
-        )
-        for row in _read("published_methods.csv")
-        for method in ("zero_shot", "icl", "i2cl")
-    }
+def method_figures() -> dict[str, dict[str, dict[str, str]]]:
+    """method -> data set -> its shots, accuracy and deviation"""
+    figures: dict[str, dict[str, dict[str, str]]] = {}
+    for row in _read("published_methods.csv"):
+        figures.setdefault(row["method"], {})[row["dataset"]] = row
+    return figures
 
 
 def _departs(settings: Settings) -> bool:
@@ -62,13 +63,20 @@ def published_method(settings: Settings, cipher: str) -> Row:
     plain = cipher == "none" and settings.get("labels") == "gold" and not _departs(settings)
     method = settings.get("method") if settings["shots"] else "zero_shot"
     matches = plain and (method == "zero_shot" or settings.get("sampling") == "balanced")
-    key = (settings["model"], settings["dataset"], method, settings["shots"])
-    return {"published_acc": _method_figures().get(key, nan) if matches else nan}
+    matches &= not settings.keys() & ABLATIONS and settings.get("method.noise") != 0
+    found = method_figures().get(str(method), {}).get(str(settings["dataset"]), {})
+    if not (matches and settings["model"] == METHOD_MODEL and found.get("shots") == str(settings["shots"])):
+        found = {}
+    return {
+        "published_acc": float(found.get("accuracy") or nan),
+        "published_sd": float(found.get("deviation") or nan),
+    }
 
 
 def published(settings: Settings, baseline: str) -> Row:
     """The `published_*` columns; empty unless the run set matches."""
     matches = baseline == "nonbijective" and PROTOCOL.items() <= settings.items() and not _departs(settings)
+    matches &= settings.get("dataset.template") in TEMPLATES
     key = tuple(settings.get(name) for name in ("model", "dataset", "shuffle", "shots", "cipher.words"))
     found = _figures().get(key, {}) if matches else {}
     return {

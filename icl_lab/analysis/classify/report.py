@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from icl_lab.analysis.classify import figures, flips, layouts, method_figures
+from icl_lab.analysis.classify import coefficients, figures, flips, layouts, method_figures
 from icl_lab.analysis.classify.compare import REQUIRED, TREATED
 from icl_lab.analysis.collect import RunSet, group_by, run_sets
 from icl_lab.analysis.naming import describe, name_sets
@@ -86,6 +86,9 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
     if methods := analysis.sheets.get("methods"):
         plots = [*method_figures.by_cost(methods.rows), *method_figures.by_shots(methods.rows)]
         sections.append(Section("Methods", [*methods.notes, *methods.tables, *plots]))
+    if by_task := analysis.sheets.get("coefficients"):
+        blocks = [*by_task.notes, *coefficients.plots(by_task.rows), *by_task.tables]
+        sections.append(Section("I2CL's coefficients", blocks))
     if by_method := analysis.sheets.get("method_gaps"):
         blocks = [*by_method.notes, *by_method.tables, *method_figures.gaps(by_method.rows)]
         sections.append(Section("The gap under each method", blocks))

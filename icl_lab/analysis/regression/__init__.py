@@ -1,13 +1,13 @@
 """study=regression: error against examples and under shifts, and task diversity."""
 
 from icl_lab.analysis.regression import diversity, errors
-from icl_lab.analysis.study import Analysis, Missing, Section, Sheet, Table
+from icl_lab.analysis.study import Analysis, Block, Missing, Section, Sheet, Table
 from icl_lab.analysis.theory import loss_plots, loss_rows, read_sets
 from icl_lab.runs.format import StoredRun
 
 STEMS = (
     *("regression", "regression_losses", "regression_shifts"),
-    *("diversity", "diversity_crossover", "diversity_training"),
+    *("diversity", "diversity_crossover", "diversity_training", "diversity_turn"),
 )
 
 
@@ -23,7 +23,7 @@ def analyse(runs: list[StoredRun]) -> Analysis:
         "regression_losses": Sheet(loss_rows(runs)),
     }
     printed: list[Table | str] = [*tables, errors.READING]
-    if distances := diversity.distance_rows(sets):
+    if distances := diversity.distance_rows(pooled := diversity.with_pools(sets)):
         if all(row["tasks"] for row in distances) and any(row["dataset"] == "linear" for row in rows):
             why = "the run without a pool has no noise. For unlimited tasks, add study.function=noisy_linear."
             missing.append(Missing("task diversity", why))
@@ -33,6 +33,11 @@ def analyse(runs: list[StoredRun]) -> Analysis:
         sheets["diversity_crossover"] = Sheet(crossovers)
         unpooled = errors.error_tables([row for row in rows if not row.get("study.tasks")])
         printed = [*unpooled, *([errors.READING] if unpooled else []), *tables, diversity.READING]
+        if turns := diversity.turn_rows(pooled):
+            sheet = sheets["diversity_turn"] = Sheet(
+                turns, diversity.turn_tables(turns), [diversity.TURN_READING]
+            )
+            printed += [*sheet.tables, *sheet.notes]
     return Analysis(sheets, printed, missing)
 
 
@@ -47,7 +52,13 @@ def sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
     ]
     found = [Section("Regression", [*sheet.notes, *plots, *sheet.tables])]
     if pooled := analysis.sheets.get("diversity"):
-        found.append(
-            Section("Task diversity", [*pooled.notes, *figures.by_tasks(pooled.rows), *pooled.tables])
-        )
+        turns = analysis.sheets.get("diversity_turn", Sheet([]))
+        shown: list[Block] = [
+            *pooled.notes,
+            *figures.by_tasks(pooled.rows),
+            *pooled.tables,
+            *turns.notes,
+            *turns.tables,
+        ]
+        found.append(Section("Task diversity", shown))
     return found

@@ -36,14 +36,19 @@ def read_answers(run: StoredRun) -> Answers:
     targets, predictions = (pc.list_flatten(table[name]).to_numpy().reshape(shape) for name in arrays)
     keys = list(zip(*(table[name].to_pylist() for name in ("condition", "estimator", "step")), strict=True))
     for key, rows in group_by(range(len(keys)), keys.__getitem__).items():
-        if len(rows) != run.settings["limit"]:
+        if len(rows) == run.settings["limit"]:
+            answers.targets[key[0]], answers.predictions[key] = targets[rows], predictions[rows]
+        elif key[1] != "greedy":  # which a run lacks, or has in part, if an older release began it
             raise ValueError("items are missing")
-        answers.targets[key[0]], answers.predictions[key] = targets[rows], predictions[rows]
     return answers
 
 
+def in_all(seeds: list[Answers]) -> list[tuple[str, str, int | None]]:
+    return [key for key in seeds[0].predictions if all(key in answers.predictions for answers in seeds)]
+
+
 def error_rows(place: Place, seeds: list[Answers]) -> Iterator[Row]:
-    for key in seeds[0].predictions:
+    for key in in_all(seeds):
         condition, estimator, step = key
         if step not in (None, place.settings["study.steps"]):
             continue

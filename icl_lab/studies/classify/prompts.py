@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
+
 from icl_lab.config import Cell
 from icl_lab.prompts.builder import Prompt, PromptBuilder
 from icl_lab.prompts.encoding import Tokens
+from icl_lab.prompts.sampling import evenly
 from icl_lab.studies.resources import Resources
 from icl_lab.tasks.examples import Example
-from icl_lab.tasks.sources import subsample
+from icl_lab.tasks.sources import subsample, subsample_order
 
 
 def make_builder(cell: Cell, resources: Resources) -> PromptBuilder:
@@ -22,7 +25,11 @@ def make_builder(cell: Cell, resources: Resources) -> PromptBuilder:
 
 def queries(cell: Cell, resources: Resources) -> list[Example]:
     test = resources.task(cell).test
-    return [test[row] for row in subsample(len(test), cell.limit)]
+    if not (cell.balanced_test and cell.limit):
+        return [test[row] for row in subsample(len(test), cell.limit)]
+    order = subsample_order(len(test))
+    chosen = order[evenly(np.array([test[row].label for row in order]), cell.limit)]
+    return [test[row] for row in sorted(chosen)]
 
 
 def build_prompts(cell: Cell, resources: Resources | None = None) -> list[Prompt]:

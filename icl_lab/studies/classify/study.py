@@ -81,7 +81,8 @@ class Classify(Study):
             needs = {"a method that can generate text, such as icl": method.generates}
             needs |= {
                 "calibration=none": cell.calibration == "none",
-                "scoring=logprob": cell.scoring != "normalized",
+                "scoring=logprob": cell.scoring in ("logprob", "generate"),
+                "balanced_test=false": not cell.balanced_test,
             }
             require("A task with free answers", needs)
         elif cell.scoring == "generate" and resources.task(cell).answers_are_text:
@@ -90,7 +91,17 @@ class Classify(Study):
             )
         if cell.scoring == "generate" and not method.generates:
             raise UserError(f"method={method.name} cannot generate text. Set scoring=logprob.")
-        if cell.scoring != "logprob" and cell.calibration != "none":
+        if cell.scoring == "first_token" and resources.task(cell).answers_are_text:
+            raise UserError("scoring=first_token is for labels, and continuations have none. Use logprob.")
+        if resources.task(cell).template.last_cue != resources.task(cell).template.cue:
+            needs = {"scoring=generate": cell.generates, "method=icl": not method.needs_shared}
+            require(
+                f"dataset.template={cell.dataset.template} ends its query before the answer's cue, so it",
+                needs,
+            )
+        if method.alteration == "shuffled_words":
+            require("method.demonstrations=shuffled_words", {"chat=false": not cell.chat})
+        if cell.scoring not in ("logprob", "first_token") and cell.calibration != "none":
             raise UserError(
                 "calibration corrects the choices' whole scores, and nothing else. Set scoring=logprob."
             )
@@ -118,7 +129,8 @@ class Classification(ItemWork):
         super().__init__(study, cell, resources)
         builder, items, method = make_builder(cell, resources), queries(cell, resources), cell.method.build()
         self._prompts = list(map(builder.build if method.in_prompt else builder.build_alone, items))
-        self._lessons = None if method.in_prompt else builder.lessons(method.n_held_out, method.needs_context)
+        wanted = method.n_held_out, method.needs_context, method.alteration
+        self._lessons = None if method.in_prompt else builder.lessons(*wanted)
         self.item_ids = [item.id for item in items]
         taught = [*self._lessons.demonstrations, *self._lessons.held_out] if self._lessons else []
         self._items, self._blanks = items, Blanks(self._prompts, [self._blanks_of(builder, i) for i in items])
@@ -169,7 +181,7 @@ class Classification(ItemWork):
 
     def _row(self, item: int, answer: Answer) -> Row:
         prompt = self._prompts[item]
-        prediction = answer.verdict(prompt, per_character=self.cell.scoring == "normalized")
+        prediction = answer.verdict(prompt, self.cell.scoring == "normalized", self.cell.parse == "substring")
         return self._of_prompt(item) | {
             "logprobs": answer.logprobs,
             "prediction": prediction,

@@ -55,6 +55,7 @@ class Decipher(Study):
         *("arm", "labels", "method", "shots", "sampling", "paired", "retokenize", "scoring", "chat"),
         *("overflow", "model.max_length", "cipher.key", "dataset.format", "dataset.template"),
         *("dataset.holdout", "dataset.stop", "dataset.match", "priority_shuffle", "calibration", "chat_args"),
+        *("parse", "balanced_test"),
     )
     context_tokens: Annotated[Whole, Field(ge=16, le=2**17)]
     query_tokens: Annotated[Whole, Field(ge=16, le=2**15)]

@@ -40,6 +40,16 @@ def dmmse(pool: np.ndarray, noise: float) -> Estimator:
     return lambda xs, ys, query: softmax(-((pool @ xs.T - ys) ** 2).sum(axis=1) / (2 * noise)) @ pool @ query
 
 
+def greedy(pool: np.ndarray) -> Estimator:
+    """The one weight vector of the pool that fits the examples best; of several, their mean."""
+
+    def predict(xs: np.ndarray, ys: np.ndarray, query: np.ndarray) -> float:
+        errors = ((pool @ xs.T - ys) ** 2).sum(axis=1)
+        return pool[errors == errors.min()].mean(axis=0) @ query
+
+    return predict
+
+
 def fitted(name: str) -> Estimator:
     """One of scikit-learn's, fitted anew for every query."""
     from sklearn import ensemble, exceptions, linear_model, neural_network, tree

@@ -142,7 +142,11 @@ class Comparison(Training):
             "averaging": baselines.averaging,
             "nearest_neighbours": baselines.nearest_neighbours,
             **({"ridge": baselines.ridge(noise)} if noise else {}),
-            **({} if pool is None else {"dmmse": baselines.dmmse(pool, noise)}),
+            **(
+                {}
+                if pool is None
+                else {"dmmse": baselines.dmmse(pool, noise), "greedy": baselines.greedy(pool)}
+            ),
             **{name: baselines.fitted(name) for name in rivals if condition == "standard"},
         }
 
