@@ -1,4 +1,4 @@
-"""CSV and TSV. Not through pandas or pyarrow, which cannot say on which line a row starts."""
+"""CSV and TSV. Not read through pandas or pyarrow, which cannot say on which line a row starts."""
 
 import csv
 import re
@@ -10,10 +10,11 @@ from typing import Any
 from icl_lab.errors import UserError
 from icl_lab.tasks.own import columns as table
 from icl_lab.tasks.own.columns import HEADER_WITHIN, Line, Record, has_columns
-from icl_lab.tasks.own.limits import MAX_BYTES, MAX_ROW_CHARACTERS
+from icl_lab.tasks.own.limits import MAX_BYTES, MAX_ROW_CHARACTERS, check_delimited
 from icl_lab.tasks.own.text import lines_of
 
 DELIMITERS = ",;\t|"
+LARGE = 20_000_000  # bytes, from which the limits get a quick pass of their own
 
 
 def is_table(path: Path, encoding: str, column: str, label_column: str) -> bool:
@@ -37,6 +38,10 @@ def read(
     numbered = _without_header(path, top, columns)
     start, delimiter = (0, numbered) if numbered else _header(path, _split(top), columns)
     csv.field_size_limit(MAX_ROW_CHARACTERS)
+    named = {} if numbered else table.places(path, _split(top)[delimiter][start], columns)
+    places = {column: int(column) if numbered else named[column][0] for column in columns}
+    if path.stat().st_size > LARGE:
+        check_delimited(path, encoding, start + (not numbered), delimiter, places)
 
     def lines(quoting: Any) -> Iterator[Line]:
         below = islice(lines_of(path, encoding), start, None)
@@ -60,9 +65,7 @@ def read(
     )
     rows = lines(csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE)
     if not trusted:
-        header = _split(top)[delimiter][start]
-        at = label and (int(label) if numbered else table.places(path, header, [label])[label][0])
-        rows = _unless_swallowed(rows, delimiter, at if isinstance(at, int) else None)
+        rows = _unless_swallowed(rows, delimiter, places[label] if label else None)
     return (
         table.without_header(rows, columns, True)
         if numbered

@@ -143,8 +143,11 @@ def _workbook(path: Path, columns: Sequence[str], sheet: str | None) -> Iterator
 
     def lines(name: str) -> Iterator[Line]:
         book[name].reset_dimensions()  # some programs write them wrong
-        for number, cells in enumerate(book[name].iter_rows(), 1):
-            yield f"{path}, sheet '{name}', row {number}", list(map(value, cells))
+        try:
+            for number, cells in enumerate(book[name].iter_rows(), 1):
+                yield f"{path}, sheet '{name}', row {number}", list(map(value, cells))
+        except (LookupError, ValueError) as error:
+            raise UserError(f"The sheet '{name}' of {path} is damaged. Save it again.") from error
 
     limits.check_workbook(path)
     with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # of styles that it does not know

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 import ijson
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from icl_lab.errors import UserError
 from icl_lab.tasks.own.columns import Record, column_key
@@ -25,8 +27,8 @@ SMALL = 2_000_000  # bytes of a text file that is simply read
 _FILLED_ROW = re.compile(rb"<row [^>]*>(?:<c [^>]*/>)*+<c ")
 
 
-def chunks(file: IO[bytes]) -> Iterator[bytes]:
-    return iter(partial(file.read, 1 << 22), b"")
+def chunks(file: IO[bytes], size: int = 1 << 22) -> Iterator[bytes]:
+    return iter(partial(file.read, size), b"")
 
 
 def check_size(where: object, size: int) -> None:
@@ -53,13 +55,49 @@ def checked(source: object, records: Iterable[Record]) -> Iterator[Record]:
         yield row
 
 
+def check_delimited(path: Path, encoding: str, skip: int, delimiter: str, columns: dict[str, int]) -> None:
+    """A quick pass over the rows below the first `skip` lines. Irregular ones are left to the reader."""
+    names, count = {f"f{at}": name for name, at in columns.items()}, 0
+    quote = delimiter != "\t" and '"'  # in a TSV file, one may be text
+    options = (
+        csv.ReadOptions(use_threads=False, skip_rows=skip, autogenerate_column_names=True, encoding=encoding),
+        csv.ParseOptions(
+            delimiter=delimiter,
+            quote_char=quote,
+            newlines_in_values=True,
+            invalid_row_handler=lambda _: "skip",
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), include_columns=list(names)),
+    )
+    with suppress(pa.ArrowException, UnicodeError), csv.open_csv(path, *options) as batches:
+        for batch in batches:
+            for column, name in names.items():
+                lengths = pc.utf8_length(batch[column]).to_numpy()
+                for row in (lengths > MAX_CHARACTERS).nonzero()[0].tolist():
+                    if (length := len(batch[column][row].as_py().strip().replace('"', ""))) > MAX_CHARACTERS:
+                        raise too_long(f"{path}, near data row {count + row + 1}", name, length)
+            check_rows(path, count := count + int((lengths > 0).sum()))
+
+
 def check_json(path: Path, columns: Sequence[str]) -> None:
     """Whatever ijson cannot read is left to the reader, which names the place."""
     roots = {column_key(column.partition(".")[0]) for column in columns}
     count, outer, wanted = 0, list[tuple[int, Any]](), None  # of the innermost list or object
+    idle = 0  # bytes read since the last event
+
+    def read(size: int) -> bytes:
+        nonlocal idle
+        chunk = file.read(size) + file.readline(size)
+        if (idle := idle + len(chunk)) > MAX_ROW_CHARACTERS:
+            raise _too_wide(path)
+        return chunk.replace(b"NaN", b"0.0")  # as Python writes a missing number, though it is not JSON
+
     with path.open("rb") as file, suppress(ijson.JSONError):
         file.seek(3 * (file.read(3) == b"\xef\xbb\xbf"))
-        for event, value in ijson.basic_parse(_WithoutNaN(file), multiple_values=True, use_float=True):
+        for event, value in ijson.basic_parse(
+            SimpleNamespace(read=read), multiple_values=True, use_float=True
+        ):
+            idle = 0
             if event == "map_key":
                 if len(outer) < 4 and not (outer and outer[-1][1]):
                     wanted = value if column_key(value) in roots else None
@@ -74,11 +112,8 @@ def check_json(path: Path, columns: Sequence[str]) -> None:
                 raise too_long(f"{path}, record {max(count, *(own for own, _ in outer))}", wanted, len(value))
 
 
-class _WithoutNaN:
-    """Python writes a missing number as NaN, which is not JSON."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self.read = lambda size: (file.read(size) + file.readline(size)).replace(b"NaN", b"0.0")
+def _too_wide(path: Path) -> UserError:
+    return UserError(f"{path} holds a single value of over {MAX_ROW_CHARACTERS / 1e6:.0f} MB. Shorten it.")
 
 
 def check_parquet(path: Path, names: Sequence[str]) -> None:
@@ -128,3 +163,11 @@ def check_workbook(path: Path, sheet: str | None = None) -> None:
         if sheet:
             with archive.open(sheet) as part:  # less the header and any rows above it
                 check_rows(path, sum(len(_FILLED_ROW.findall(chunk)) for chunk in chunks(part)) - 50)
+            return
+        for name in (name for name in archive.namelist() if name.endswith(".xml")):
+            with archive.open(name) as part:
+                if any(
+                    b"<" not in chunk and len(chunk) == MAX_ROW_CHARACTERS
+                    for chunk in chunks(part, MAX_ROW_CHARACTERS)
+                ):
+                    raise _too_wide(path)

@@ -157,5 +157,7 @@ def _split(config: FileDataset, source: str, examples: list[Example]) -> tuple[l
         count = min(max(1, round(config.test_share * len(members))), len(members) - 1)
         tested.update(stream(config.split_seed, "split", label).permutation(members)[:count].tolist())
     if not tested:
-        raise UserError(f"{source} has too few rows to split. Add rows, or give dataset.test.")
+        raise UserError(
+            f"{source} has too few rows to split. Add some, check the labels, or give dataset.test."
+        )
     return [e for e in examples if e.id not in tested], [e for e in examples if e.id in tested]
