@@ -230,6 +230,7 @@ class FileDataset(DatasetConfig):
     sheet: InData[str | None]
     test_sheet: InData[str | None]
     trust_quotes: InData[bool] = False
+    missing_as_text: InData[bool] = False
     id: InData[str | None] = None  # these three make up `source`
     subset: InData[str | None] = None
     revision: InData[str | None] = None

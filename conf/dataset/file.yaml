@@ -20,3 +20,4 @@ encoding: utf-8  # of a text file
 sheet: null  # the sheet of a workbook in which several have the columns
 test_sheet: null  # the test file's sheet, if it has another name
 trust_quotes: false  # true reads a quoted text whole even if its lines look like rows
+missing_as_text: false  # true reads NA, null and the like as text in a last option or a further accepted answer

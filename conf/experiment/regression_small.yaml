@@ -1,11 +1,13 @@
 # @package _global_
-# The five function classes on two cores.
+# Linear functions on two cores, at a size that converges.
 defaults:
   - override /study: regression
 
 study:
-  stride: 3
-hydra:
-  sweeper:
-    params:
-      study.function: linear,noisy_linear,sparse_linear,tree,net
+  dims: 3
+  points: 9
+  steps: 10000
+  curriculum: 1000
+  first_dims: 2
+  first_points: 7
+limit: 1024

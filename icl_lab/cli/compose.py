@@ -13,19 +13,18 @@ from typing import Any
 
 from hydra import initialize_config_dir
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
-from hydra.core.config_loader import ConfigLoader
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from yaml import YAMLError
 
 from icl_lab.cli.hydra_keys import require_same_callbacks, wishes
+from icl_lab.cli.merged import Merged
 from icl_lab.config import CONF, Cell, CipherConfig, FileDataset, parse
 from icl_lab.errors import UserError, first_line, suggest
 from icl_lab.files import natural
@@ -76,12 +75,12 @@ def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> li
 @cache
 def _defaults() -> Any:
     with _loader(None) as loader:
-        return OmegaConf.to_container(loader.load_configuration("config", ["~site"], RunMode.RUN))
+        return OmegaConf.to_container(loader.load(["~site"]))
 
 
-def _combinations(loader: ConfigLoader, words: Sequence[str]) -> Iterator[list[str]]:
+def _combinations(loader: Merged, words: Sequence[str]) -> Iterator[list[str]]:
     """The grid of each experiment in turn, with the command line's values in place of its own."""
-    parser, groups = OverridesParser.create(loader), loader.list_groups("")
+    parser, groups = OverridesParser.create(loader.loader), loader.groups
 
     def expand(overrides: list[Override]) -> list[list[str]]:
         for override in overrides:
@@ -117,7 +116,7 @@ def _combinations(loader: ConfigLoader, words: Sequence[str]) -> Iterator[list[s
         yield from expand(parser.parse_overrides([*grid, *head]) + others)
 
 
-def _checkpoints(loader: ConfigLoader, words: list[str]) -> Iterator[tuple[list[str], DictConfig]]:
+def _checkpoints(loader: Merged, words: list[str]) -> Iterator[tuple[list[str], DictConfig]]:
     """A * in model.id stands for each folder that it matches, in the order of their numbers."""
     config = _load(loader, words)
     model = OmegaConf.to_container(config.model) if OmegaConf.is_dict(config.get("model")) else {}
@@ -134,9 +133,9 @@ def _checkpoints(loader: ConfigLoader, words: list[str]) -> Iterator[tuple[list[
         yield [*words, f"model.id={folder}"], own
 
 
-def _load(loader: ConfigLoader, overrides: list[str]) -> DictConfig:
+def _load(loader: Merged, overrides: list[str]) -> DictConfig:
     try:
-        return loader.load_configuration("config", overrides, RunMode.RUN)
+        return loader.load(overrides)
     except OmegaConfBaseException:
         raise
     except KeyError as error:  # the only one that Hydra leaves bare
@@ -213,7 +212,7 @@ def _apart_from_callers_hydra() -> Iterator[None]:
 
 
 @contextmanager
-def _loader(config_dir: str | None) -> Iterator[ConfigLoader]:
+def _loader(config_dir: str | None) -> Iterator[Merged]:
     with _apart_from_callers_hydra(), initialize_config_dir(str(CONF), version_base="1.3"):
         loader = GlobalHydra.instance().config_loader()
         if config_dir is not None:
@@ -222,11 +221,11 @@ def _loader(config_dir: str | None) -> Iterator[ConfigLoader]:
             own = f"file://{Path(config_dir).absolute()}"
             loader.get_search_path().prepend("command-line", own, SearchPathQuery(provider="schema"))
             loader.repository.initialize_sources(loader.get_search_path())  # type: ignore[attr-defined]
-        yield loader
+        yield Merged(loader, only_ours=config_dir is None)
 
 
 @contextmanager
-def _short_errors(loader: ConfigLoader) -> Iterator[None]:
+def _short_errors(loader: Merged) -> Iterator[None]:
     """Hydra answers a misspelt key by advising to add it; say what was probably meant instead."""
     try:
         yield
@@ -247,7 +246,7 @@ def _short_errors(loader: ConfigLoader) -> Iterator[None]:
         unknown = re.match(r"Could not override '([^']+)'", str(error))
         if not unknown:
             raise UserError(f"The config is not valid: {error} {error.__cause__ or ''}".strip()) from error
-        key, groups = unknown[1], loader.list_groups("")
+        key, groups = unknown[1], loader.groups
         if key in groups:
             raise UserError(f"Write +{key}=..., with a plus sign.") from error
         if owner := OWN_KEYS.get(key):

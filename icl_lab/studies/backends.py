@@ -17,7 +17,7 @@ from icl_lab.engine.quantization import require_loadable
 from icl_lab.engine.requests import Request
 from icl_lab.engine.residual import unknown_layers
 from icl_lab.engine.scoring import score_tokens
-from icl_lab.errors import UserError
+from icl_lab.errors import UserError, require
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.counters import COUNTERS
@@ -142,6 +142,14 @@ class Control(Backend):
 
 class Overlap(Control):
     able, instead = SCORE, "model=unigram, bigram, cache, skipgram or trigger"
+
+    def settings(self) -> Settings:
+        needs = {
+            "another dataset.template than continuation": self.cell.dataset.template != "continuation",
+            "scoring=logprob": self.cell.scoring != "normalized",
+        }
+        require("The overlap learner votes for the labels that demonstrations show, so it", needs)
+        return super().settings()
 
     def answer(
         self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str

@@ -24,10 +24,11 @@ class Marking:
         return Marking(tuple(filter(None, (*own, separator.rstrip(" ")))), match == "loose")
 
     def stop_in(self, text: str) -> str | None:
+        text = text.lstrip(" ")  # every answer starts with a space
         return min((stop for stop in self.stop if stop in text), key=text.index, default=None)
 
     def cut(self, text: str) -> str:
-        return (text.partition(stop)[0] if (stop := self.stop_in(text)) else text).strip()
+        return (text.lstrip(" ").partition(stop)[0] if (stop := self.stop_in(text)) else text).strip()
 
     def accepts(self, text: str, answers: Iterable[str]) -> bool:
         return self.key(self.cut(text)) in map(self.key, answers)

@@ -52,7 +52,8 @@ class Split:
         start = 0
         for batch in self.batches(list(names)):
             first, stop = np.searchsorted(self.rows, [start, start + len(batch)])
-            yield from batch.take(self.rows[first:stop] - start).to_pylist()
+            kept = batch if stop - first == len(batch) else batch.take(self.rows[first:stop] - start)
+            yield from kept.to_pylist()
             start += len(batch)
 
     def class_names(self, column: str) -> list[str] | None:

@@ -59,8 +59,9 @@ def test_published_figures_stand_beside_a_matching_cell(tmp_path):
 
 def test_an_ablation_is_not_set_beside_the_published_method(tmp_path):
     stored(tmp_path, 5, {"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "method.layers": "late"})
+    stored(tmp_path, 5, {"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "method.layers": "all"})
     write_tables(tmp_path)
-    assert read_rows(tmp_path, "methods")[0]["published_acc"] is None
+    assert [row["published_acc"] for row in read_rows(tmp_path, "methods")] == [87.68, None]
 
 
 def test_coefficients_by_task(tmp_path):
@@ -73,7 +74,7 @@ def test_coefficients_by_task(tmp_path):
                 stored(tmp_path, 5, {"method": "i2cl", "dataset": dataset, "seed": seed, "limit": limit})
                 (folder,) = set(tmp_path.glob("runs/*")) - before
                 save_file({"coefficients": np.array([point], np.float32)}, folder / "method.safetensors")
-    assert "4 of 6 runs lie nearest to one of their own task; by chance, 1.2" in write_tables(tmp_path)
+    assert "5 of 6 runs lie nearest to one of their own task; by chance, 1.2" in write_tables(tmp_path)
     rows = {(row["dataset"], row["seed"]): row for row in read_rows(tmp_path, "coefficients")}
     first, second = rows["sst2", 0], rows["trec", 0]
     assert np.hypot(first["x"] - second["x"], first["y"] - second["y"]) == pytest.approx(2**0.5)

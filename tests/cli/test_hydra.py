@@ -4,7 +4,10 @@ import os
 from collections import Counter
 
 import pytest
+from hydra.types import RunMode
+from omegaconf import OmegaConf
 
+from icl_lab.cli import compose
 from icl_lab.cli.compose import compose_cells
 from icl_lab.cli.main import run
 from icl_lab.errors import UserError
@@ -76,6 +79,23 @@ def test_the_rest_is_refused_by_name(lab, override, message):
 def test_slurms_logs_go_where_the_sweep_dir_says():
     (cell,) = compose_cells(["~site", "cluster=slurm", "hydra.sweep.dir=/logs"])
     assert cell.launcher["submitit_folder"] == "/logs/%j"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "shots=3 dataset=sst2 ++chat_args.a=[1,2] model={dtype:bfloat16} ~site output_dir='${shots}'",
+        "shots=4 dataset=sst2 ~site ~limit",
+        "+experiment=paper_protocol method=quick/i2cl method.lr=0.5 cluster=slurm",
+    ],
+)
+def test_a_config_from_files_that_were_merged_before_is_hydras_own(words):
+    for _ in range(2):
+        with compose._loader(None) as merged:
+            ours = merged.load(words.split())
+            plain = merged.loader.load_configuration("config", words.split(), RunMode.RUN)
+        assert OmegaConf.to_container(ours) == OmegaConf.to_container(plain) and OmegaConf.is_struct(ours)
+        ours.dataset.name = "changed"
 
 
 def test_several_experiments_each_keep_their_grid():

@@ -47,10 +47,10 @@ def test_the_papers_grid_gives_each_data_set_its_rate():
 
 
 def test_every_model_has_a_config_and_large_ones_ask_for_gpus():
-    cells = compose_cells(["~site", "model=glob(*)", "cluster=slurm"])
+    cells = compose_cells(["~site", "model=glob(*,exclude=served)", "cluster=slurm"])
     assert len({cell.model.id for cell in cells}) == len(cells) == 21
     unusual = {cell.model.id: cell.cluster.gpus for cell in cells if cell.cluster.gpus != 1}
-    assert unusual == {"meta-llama/Llama-3.1-70B": 4, **dict.fromkeys(WITHOUT_WEIGHTS, 0)}
+    assert unusual == {"meta-llama/Llama-3.1-70B": 4, **dict.fromkeys({*WITHOUT_WEIGHTS} - {"served"}, 0)}
 
 
 def test_a_site_file_makes_slurm_the_default():
@@ -133,7 +133,9 @@ def test_a_sweep_loads_each_model_and_tokenizes_each_pool_once(lab, model_folder
 
     def count(owner, name):
         real = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *arguments: (calls.update([name]), real(*arguments))[1])
+        monkeypatch.setattr(
+            owner, name, lambda *args, **named: (calls.update([name]), real(*args, **named))[1]
+        )
 
     count(resources, "load_model"), count(Encoder, "encode_all")
     models = f"'{lab.model}','{model_folder('sentencepiece', 'gpt2')}'"

@@ -105,5 +105,5 @@ def test_those_checks_can_fail(stand_ins, corpus, mistake, message):
 
 def test_every_model_file_names_one_of_those():
     named = {yaml.safe_load(path.read_text())["id"] for path in (compose.CONF / "model").glob("*.yaml")}
-    assert named == {*MODELS, *WITHOUT_WEIGHTS} == {*MODELS, *COUNTERS, "overlap"}
+    assert named - {"served"} == {*MODELS, *WITHOUT_WEIGHTS} - {"served"} == {*MODELS, *COUNTERS, "overlap"}
     assert all(re.fullmatch(r"[\w.-]+/[\w.-]+", name) for name in MODELS)

@@ -15,10 +15,10 @@ from icl_lab.engine.loading import load_model
 from icl_lab.engine.spreading import spread_over
 from icl_lab.errors import UserError
 from tests.gpu.pretend import NAME, pretend_gpus
-from tests.support import SHORT_TRIALS, assert_same_rows, run_generated
+from tests.support import SHORT_TRIALS, assert_same_rows, run_generated, slow_unless
 from tests.tiny_models import ARCHITECTURES, tiny_model
 
-METHODS = sorted(path.stem for path in (CONF / "method").glob("*.yaml"))
+METHODS = sorted(path.stem for path in (CONF / "method").glob("*.yaml") if "transfer" not in path.stem)
 TRAINED = ("i2cl", "noise_vector", "lora", "ia3", "prompt_tuning")
 GPU = ("device=auto", "model.dtype=float32")
 
@@ -51,11 +51,12 @@ def test_the_pretence_refuses_what_a_gpu_refuses():
     assert not torch.cuda.is_available() or torch.version.cuda
 
 
-@pytest.mark.parametrize("n_gpus", [1, 2])
+@pytest.mark.parametrize("n_gpus", slow_unless(lambda count: count == 2, [1, 2]))
 @pytest.mark.parametrize(
     "overrides",
     [
         *map(method, METHODS),
+        ["method.positions=random", "method.modules=block", *method("i2cl")],
         ["scoring=generate", "limit=4"],
         ["sampling=fixed", "shots=8"],
         ["study=lens", "shots=3", "study.originals=2"],

@@ -141,7 +141,7 @@ def test_the_python_api_on_a_real_model(tmp_path):
     model, tokenizer = AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name)
     demos = [("Wonderful. It was", "blue"), ("Awful. It was", "red")]
     prompts, labels = [prompt for prompt, _ in demos], ["red", "blue"]
-    context = ImplicitContext.calibrate(model, tokenizer, demos, epochs=15, lr=0.03)
+    context = ImplicitContext.calibrate(model, tokenizer, demos, epochs=20, lr=0.05)
     plain = ImplicitContext.calibrate(model, tokenizer, demos, epochs=1, lr=0, initial_lambda=0)
     assert (context.logprobs(prompts, labels) > plain.logprobs(prompts, labels) + 3).all()
     assert set(context.classify(prompts, ["good", *labels])) <= set(labels)

@@ -103,6 +103,17 @@ def test_matching(text, answer, exact, loose):
     ]
 
 
+def test_a_space_can_end_an_answer():
+    marking = Marking.of([" "], "exact", "\n\n")
+    assert marking.stop_in(" Rome") is None and marking.accepts(" Rome is", ["Rome"])
+
+
+@pytest.mark.parametrize("word", ["dataset.template=continuation", "scoring=normalized"])
+def test_the_overlap_learner_answers_only_with_labels(lab, varying, word):
+    with pytest.raises(UserError, match="votes for the labels"):
+        lab.run(*varying, "model=overlap", word)
+
+
 def test_the_generated_tasks_have_right_answers_and_no_test_item_in_the_pool():
     words, sums = prefix(), arithmetic()
     assert all(row["answer"] == row["word"][:2] for rows in words.values() for row in rows)

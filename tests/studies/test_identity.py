@@ -26,7 +26,7 @@ from tests.support import assert_same_rows
 # Another value for each key that is neither a number nor a boolean. A new such key fails until it is here.
 OTHER = {
     **{"sampling": "random", "scoring": "generate", "overflow": "drop", "device": "auto"},
-    **{"chat_args": "{a: 1}", "model.base": "/nowhere", "model.quantize": "nf4"},
+    **{"model.base": "/nowhere", "model.quantize": "nf4"},
     **{"priority_shuffle": 0.9, "calibration": "contextual", "parse": "substring"},
     **{"method.read_at": "label", "method.modules": "mlp", "method.layers": "late", "method.formula": "add"},
     **{"method.positions": "last", "method.demonstrations": "no_template", "method.sources": "/nowhere"},
@@ -92,7 +92,10 @@ def stale_keys(lab, name, other_model):
     (base,) = plan_jobs([cell()], lab.shared, 1)
     expected, stale, n_same = results(base), [], 0
     for key, value in keys_of(lab, name).items():
-        if key.startswith(RUN_NOTHING_HERE) or key == "force":
+        if key.startswith(RUN_NOTHING_HERE) or key in (
+            "force",
+            "chat_args",
+        ):  # the latter is refused without chat
             continue
         try:
             (job,) = plan_jobs([cell(f"{key}={another(key, value, other_model)}")], lab.shared, 1)

@@ -4,10 +4,13 @@ import json
 
 import datasets
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from icl_lab.errors import UserError
 from icl_lab.tasks.loading import load_task
+from icl_lab.tasks.own import limits
 from tests.support import composed
 from tests.tasks.own_files import CHOICES, HEADER, ROWS, delimited, everything, questions, workbook
 
@@ -40,6 +43,7 @@ def test_errors_in_a_workbook_can_be_skipped_and_one_for_a_text_is_refused(load)
         ('text,label\na,bad\n"Sturdy, it is not,bad\nb,good\nA 9",good\nc,good\nd,bad\n', []),
         ('label;text;id\nbad;a;1\nbad;"Sturdy;2\ngood;A 9";3\ngood;c;4\nbad;d;5\ngood;e;6\n', []),
         ('text,answer\na,b\n"Sturdy,no\nb,c\nA 9",yes\nc,d\n', ["dataset.answer_column=answer"]),
+        ('text, answer\na, b\n"Sturdy, no\nb, c\nA 9", yes\nc, d\n', ["dataset.answer_column=answer"]),
     ],
 )
 def test_stray_quotes_never_swallow_rows(load, content, overrides):
@@ -213,3 +217,52 @@ def test_a_twin_is_found_whatever_the_order_of_its_options(load):
     )
     assert task.twins.of(task.test[0]) == [0, 1] and task.has_reordered_twins
     assert not load(questions([0, 2]), CHOICES).has_reordered_twins
+
+
+def test_a_mark_for_no_value_is_no_option_and_no_accepted_answer(load):
+    content = delimited(
+        [[f"Q{n}", "red", "blue", "NA", "xy"[n % 2]] for n in range(8)], ["text", *"xyz", "label"]
+    )
+    for columns in (CHOICES, "dataset.answer_column=[x,z]"):
+        with pytest.raises(UserError, match=r"line 2: one of x, .*z is NA"):
+            load(content, columns)
+    assert "(3) NA" in load(content, CHOICES, "dataset.missing_as_text=true").pool[0].text
+
+
+def test_further_answers_may_be_empty(load):
+    rows = [{"text": f"Q{n}", "answer": "a", "aliases": ["b"] * (n % 2), "last": "c"} for n in range(8)]
+    task = load(lines(rows), "dataset.answer_column=[answer,aliases,last]", name="a.jsonl")
+    assert [example.choices for example in everything(task)[:2]] == [("a", "c"), ("a", "b", "c")]
+
+
+def test_a_header_is_no_free_answer(load):
+    with pytest.raises(UserError, match="line 1 looks like a header"):
+        load(delimited(PLAIN, ["question", "reply"]), "dataset.text_column=0", "dataset.answer_column=1")
+
+
+def test_what_is_not_read_of_a_large_json_file_does_not_matter(load, monkeypatch):
+    monkeypatch.setattr(limits, "SMALL", 0)
+    for more in ({"source": {"text": "x" * 30_000}}, {"note": "\udc4d"}):
+        rows = [more | {"text": text, "label": label} for text, label in PLAIN]
+        assert (
+            load(lines(rows), name="a.jsonl")
+            == load(json.dumps(rows), name="a.json")
+            == load(delimited(PLAIN))
+        )
+    with pytest.raises(UserError, match="record 2: 'text' has 30,000"):
+        load(json.dumps([dict.fromkeys("abc", 1), {"text": "x" * 30_000}]), name="a.json")
+
+
+def test_a_hashtag_a_dotted_name_and_string_views_are_read(load, tmp_path):
+    assert everything(load(delimited([["#WINNING!", "good"], *PLAIN])))[0].text == "Input: #WINNING!"
+    rows = [{"text": f"Q{n}", "choices.text": ["x", "y"], "label": "AB"[n % 2]} for n in range(8)]
+    assert "(2) y" in load(lines(rows), "dataset.choice_columns=choices.text", name="a.jsonl").pool[0].text
+    views = [pa.array(column, pa.string_view()) for column in zip(*PLAIN, strict=True)]
+    pq.write_table(pa.table(views, HEADER), tmp_path / "a.parquet")
+    assert load(None, name="a.parquet") == load(delimited(PLAIN))
+
+
+def test_classes_can_be_skipped_and_ordered_by_their_stored_names(load, tmp_path):
+    labelled(["bad", "so-so", "good"], [0, 1, 2, 0, 1, 2, 0, 2]).to_parquet(tmp_path / "a.parquet")
+    task = load(None, "dataset.skip_labels=[so-so]", "dataset.label_values=[good,bad]", name="a.parquet")
+    assert task.pool[0].choices == ("good", "bad") and [e.label for e in everything(task)] == [1, 0] * 3

@@ -33,7 +33,7 @@ def _read(runs: list[StoredRun], missing: list[Missing]) -> list[Calibrated]:
     found = {}
     for run in runs:
         own = run.settings
-        if (own.get("method"), own["cipher"], own.get("labels")) != ("i2cl", "none", "gold"):
+        if (own.get("method"), own.get("cipher"), own.get("labels")) != ("i2cl", "none", "gold"):
             continue
         try:
             with safetensors.safe_open(run.folder / FITTED, "numpy") as file:

@@ -19,7 +19,13 @@ METHOD_NOTE = (
 )
 METHOD_MODEL = "meta-llama/Llama-2-7b-hf"
 NOT_IN_ICL_LAB = ("autocompressor", "icae", "cepe")  # each needs a compressor that was trained beforehand
-ABLATIONS = [f"method.{key}" for key in ("modules", "layers", "positions", "formula", "demonstrations")]
+UNABLATED = {
+    "modules": "both",
+    "layers": "all",
+    "positions": "all",
+    "formula": "mix",
+    "demonstrations": "intact",
+}
 TEMPLATES = ("minimal", "authors")
 PROTOCOL = {
     "labels": "gold",
@@ -63,7 +69,8 @@ def published_method(settings: Settings, cipher: str) -> Row:
     plain = cipher == "none" and settings.get("labels") == "gold" and not _departs(settings)
     method = settings.get("method") if settings["shots"] else "zero_shot"
     matches = plain and (method == "zero_shot" or settings.get("sampling") == "balanced")
-    matches &= not settings.keys() & ABLATIONS and settings.get("method.noise") != 0
+    matches &= all(settings.get(f"method.{key}", value) == value for key, value in UNABLATED.items())
+    matches &= settings.get("method.noise") != 0
     found = method_figures().get(str(method), {}).get(str(settings["dataset"]), {})
     if not (matches and settings["model"] == METHOD_MODEL and found.get("shots") == str(settings["shots"])):
         found = {}

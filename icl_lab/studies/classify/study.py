@@ -217,6 +217,12 @@ class Classification(ItemWork):
         warnings = []
         if cut := [prompt.n_dropped for prompt in self._prompts if prompt.n_dropped]:
             warnings.append(f"{len(cut)} prompts lost up to {max(cut)} demonstrations to fit the context.")
+        counts = np.unique([item.label for item in items], return_counts=True)[1]
+        if self.cell.balanced_test and counts.min() < len(items) // len(counts):
+            warnings.append(
+                f"The classes have from {counts.min()} to {counts.max()} test items, since one ran out. "
+                f"For a balanced test, set limit={counts.min() * len(counts)}."
+            )
         plain = [builder.build_plain(item) for item in items[:CHECKED] if self._lessons is None]
         if not all(is_own_tokenization(self._encoder, prompt.request.prompt) for prompt in plain):
             warnings.append(

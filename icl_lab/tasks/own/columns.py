@@ -10,6 +10,7 @@ from icl_lab.errors import UserError, suggest
 from icl_lab.tasks.own.values import visible
 
 HEADER_WITHIN = 50  # rows
+USUAL_NAMES = {"text", "sentence", "question", "input", "prompt", "answer", "label", "output", "target"}
 MAX_NAME = 1000  # characters
 
 Line = tuple[str, Sequence[Any]]  # where it is, and its cells
@@ -127,10 +128,13 @@ def under_header(
 def without_header(lines: Iterator[Line], columns: Sequence[str], split: bool) -> Iterator[Record]:
     found, width = {column: (int(column), list[str]()) for column in columns}, 0
     for where, cells in (line for line in lines if not all(map(is_blank, line[1]))):
-        if not width and (width := len(cells)) <= max(map(int, columns)):
+        if (first := not width) and (width := len(cells)) <= max(map(int, columns)):
             raise UserError(
                 f"{where} has {width} columns, which are numbered from 0 to {width - 1}. Use those."
             )
+        words = [column_key(cells[at]) for at, _ in found.values()] if first else []
+        if USUAL_NAMES.intersection(words) and " " not in "".join(words):
+            raise UserError(f"{where} looks like a header. Give the columns by its names, not by number.")
         if split and len(cells) != width:
             raise UserError(
                 f"{where} has {len(cells)} fields, and the first row {width}. "

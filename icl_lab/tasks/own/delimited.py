@@ -65,7 +65,9 @@ def read(
     )
     rows = lines(csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE)
     if not trusted:
-        rows = _unless_swallowed(rows, delimiter, places[label] if label else None)
+        rows = _unless_swallowed(
+            rows, delimiter, places[label] if label else None, f"{delimiter} " in top[start]
+        )
     return (
         table.without_header(rows, columns, True)
         if numbered
@@ -124,8 +126,13 @@ def _quotes_texts(lines: Iterator[Line]) -> bool:
         return False
 
 
-def _unless_swallowed(lines: Iterator[Line], delimiter: str, label: int | None) -> Iterator[Line]:
-    """Two stray quotes make one text of the rows between them. Its lines then still look like rows."""
+def _unless_swallowed(
+    lines: Iterator[Line], delimiter: str, label: int | None, spaced: bool
+) -> Iterator[Line]:
+    """Two stray quotes make one text of the rows between them. Its lines then still look like rows.
+
+    `spaced`: whether the file puts a space behind its delimiters, as prose does.
+    """
     labels, suspects = set[str](), dict[str, str]()  # where a line inside a text first showed each value
     for where, cells in lines:
         if label is not None and label < len(cells) and len(labels) < 1000:
@@ -135,7 +142,7 @@ def _unless_swallowed(lines: Iterator[Line], delimiter: str, label: int | None) 
             rows = [line.split(delimiter) for line in whole.split("\n") if line.strip()]
             full = [row for row in rows if len(row) >= len(cells)]
             bare = f"{delimiter} " not in cells[at] or re.search(rf"{re.escape(delimiter)}[^\s\d]", cells[at])
-            if len(full) == len(rows) > 1 and bare and label is None:  # prose has a space behind a comma
+            if len(full) == len(rows) > 1 and (bare or spaced) and label is None:
                 raise _swallowed(where)
             if label is not None and len(suspects) < 100_000:
                 for row in full:

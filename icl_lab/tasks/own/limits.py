@@ -81,8 +81,11 @@ def check_delimited(path: Path, encoding: str, skip: int, delimiter: str, column
 
 def check_json(path: Path, columns: Sequence[str]) -> None:
     """Whatever ijson cannot read is left to the reader, which names the place."""
-    roots = {column_key(column.partition(".")[0]) for column in columns}
-    count, outer, wanted = 0, list[tuple[int, Any]](), None  # of the innermost list or object
+    roots = set(map(column_key, columns))  # of a nested column, other parts may be long
+    # A record stands alone, in a list, or in a list under one key.
+    shapes = {"{", "[{", *["{[{"] * (path.suffix.lower() == ".json")}
+    shape, count, number, wanted = "", 0, 0, None  # the open brackets, and the values in the innermost
+    outer: list[tuple[int, Any]] = []
     idle = 0  # bytes read since the last event
 
     def read(size: int) -> bytes:
@@ -92,24 +95,24 @@ def check_json(path: Path, columns: Sequence[str]) -> None:
             raise _too_wide(path)
         return chunk.replace(b"NaN", b"0.0")  # as Python writes a missing number, though it is not JSON
 
-    with path.open("rb") as file, suppress(ijson.JSONError):
+    with path.open("rb") as file, suppress(ijson.JSONError, UnicodeError):
         file.seek(3 * (file.read(3) == b"\xef\xbb\xbf"))
         for event, value in ijson.basic_parse(
             SimpleNamespace(read=read), multiple_values=True, use_float=True
         ):
             idle = 0
             if event == "map_key":
-                if len(outer) < 4 and not (outer and outer[-1][1]):
-                    wanted = value if column_key(value) in roots else None
+                if shape in shapes:
+                    wanted, number = value if column_key(value) in roots else None, outer[-1][0]
             elif event in ("end_map", "end_array"):
-                count, wanted = outer.pop()
+                (count, wanted), shape = outer.pop(), shape[:-1]
             elif (count := count + 1) > MAX_ROWS:
                 check_rows(path, count)
             elif event in ("start_map", "start_array"):
                 outer.append((count, wanted))
-                count = 0
+                count, shape = 0, shape + ("{" if event == "start_map" else "[")
             elif wanted and event == "string" and len(value) > MAX_CHARACTERS:
-                raise too_long(f"{path}, record {max(count, *(own for own, _ in outer))}", wanted, len(value))
+                raise too_long(f"{path}, record {number}", wanted, len(value))
 
 
 def _too_wide(path: Path) -> UserError:

@@ -28,26 +28,37 @@ def read_rows(
         c.rpartition(".")[0] for c in config.choice_columns or () if c.endswith(".text") and len(several) == 1
     ]
     wanted = [*columns.values(), *[config.label_column] * (not config.answer_column), *several]
-    rows, labels = {}, set[str]()
-    for number, record in origin.records(wanted + holder * origin.nests):
+    rows, labels, holder = {}, set[str](), holder if origin.nests and _has(origin, holder) else []
+    for number, record in origin.records(wanted + holder):
         where, values = record
         options = tuple(_several(record, several, free=bool(config.answer_column)))
         label = options[0] if config.answer_column else _label(record, config.label_column, len(options))
         if label_key(label) in to_skip:
             skipped.add(label_key(label))
             continue
-        for value in options if config.answer_column else [label] * (not options):
-            _require_present(config, where, value)
+        if config.answer_column or not options:
+            _require_present(config, where, label)
+        for value in options[1:] if config.answer_column else options[-1:] * (len(several) > 1):
+            if not config.missing_as_text and (value in MISSING or ERROR.fullmatch(value)):
+                raise UserError(
+                    f"{where}: one of {', '.join(several)} is {value}, which stands for a missing value. "
+                    "Leave such cells empty, or, if it is meant, set dataset.missing_as_text=true."
+                )
         fields = {name: as_text(values[column], where, column) for name, column in columns.items()}
-        rows[number] = Row(
-            where, fields, options, label, _own_labels(values[holder[0]]) if holder and origin.nests else ()
-        )
+        rows[number] = Row(where, fields, options, label, _own_labels(values[holder[0]]) if holder else ())
         labels.add(label_key(label))
         if len(labels) > MAX_CLASSES and not several:
             break  # refused by the caller, without reading on
     if not rows:
         raise UserError(f"{origin.name} has no rows to use. Check the file, and dataset.skip_labels.")
     return rows
+
+
+def _has(origin: Origin, columns: list[str]) -> bool:
+    try:
+        return bool(columns and next(origin.records(columns), None))
+    except UserError:  # any other fault is met again when the rows are read
+        return False
 
 
 def _label(record: Record, column: str, n_options: int) -> str:
@@ -80,6 +91,8 @@ def _several(record: Record, columns: Sequence[str], free: bool) -> Iterator[str
     """Of one column of lists, or of one column each, of which the last may be empty."""
     where, values = record
     cells = [(column, values[column]) for column in columns]
+    if free:  # only the first answer is needed
+        cells[1:] = [(column, value) for column, value in cells[1:] if not is_blank(value) and value != []]
     while len(cells) > 1 and is_blank(cells[-1][1]):
         cells.pop()
     for column, value in cells:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -30,6 +31,7 @@ def load_own_task(config: FileDataset, data_dir: Path | None = None) -> Task:
     wording, cue = _wording(config)
     columns = {name: _column(config, name) for name in _fields(config, wording)}
     origins, skipped = (train_origin(config, data_dir), test_origin(config, data_dir)), set[str]()
+    config = _by_number(config, origins[0].class_names or [])
     train, test = (read_rows(config, origin, columns, skipped) if origin else {} for origin in origins)
     for label in set(map(label_key, config.skip_labels)) - skipped:
         raise UserError(f"No row has the label '{label}'. Check dataset.skip_labels.")
@@ -56,6 +58,16 @@ def load_own_task(config: FileDataset, data_dir: Path | None = None) -> Task:
         [(e.id, [e.text[a:b] for a, b in e.spans], e.choices, e.label) for e in part] for part in (pool, held)
     ]
     return Task(config.name, template, tuple(pool), tuple(held), fingerprint(content), marking)
+
+
+def _by_number(config: FileDataset, names: list[str]) -> FileDataset:
+    """Rows hold the numbers of a `ClassLabel`, and the user may give its names."""
+    numbers = {label_key(name): str(at) for at, name in enumerate(names) if not name.isdecimal()}
+    skipped, listed = (
+        tuple(numbers.get(label_key(label), label) for label in labels or ())
+        for labels in (config.skip_labels, config.label_values)
+    )
+    return replace(config, skip_labels=skipped, label_values=listed or None) if numbers else config
 
 
 def _classes(

@@ -13,8 +13,11 @@ MAX_CHARACTERS = 20_000
 
 # What R, pandas and databases write for no value. "None" is too common a class to be among them.
 MISSING = frozenset({"NA", "N/A", "n/a", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
-# What spreadsheets write, in any language: #N/A, #DIV/0!, #NAME?, #WERT!, Err:502.
-ERROR = re.compile(r"#(N/[AD]|NV|N/B|[A-ZÀ-Ý¡¿/0_]{3,12}[!?])|Err:[0-9]{3}")
+# What spreadsheets write, in English, German, French, Spanish, Italian, Portuguese and Dutch.
+ERROR = re.compile(
+    r"#(N/[ABD]|NV)|Err:[0-9]{3}|#[¡¿]?(DIV/0|DEEL/0|NAME|NAAM|NOM|NOMBRE|NOME|VALUE|VALEUR|VALORE?|WERT|WAARDE"
+    r"|REF|RIF|BEZUG|VERW|NUM|NÚM|ZAHL|GETAL|NULL?|NULO|SPILL|CALC|FIELD|ERROR)[!?]"
+)
 _INVISIBLE = re.compile("[\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 _JOINERS = re.compile("[\u200c\u200d\ufe0e\ufe0f]")  # these shape a word or an emoji, so a name keeps them
 _BREAKS = re.compile(r"\r\n?")
