@@ -33,9 +33,11 @@ def demo_rows(split):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_cache(tmp_path_factory, worker_id):
+    """One for all workers, since counting frequencies takes a while."""
+    base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ICL_LAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("ICL_LAB_CACHE", str((base if worker_id == "master" else base.parent) / "cache"))
         yield
 
 

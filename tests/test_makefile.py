@@ -2,6 +2,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support import ROOT
 
 
@@ -26,6 +28,7 @@ def test_an_old_python_is_refused_before_anything_is_made(tmp_path):
     assert made.returncode and "Remove that folder" in made.stderr
 
 
+@pytest.mark.slow
 def test_a_build_of_pytorch_replaces_the_one_that_is_there(tmp_path):
     """From an index of empty wheels."""
     (pinned,) = (line[7:] for line in (ROOT / "constraints.txt").read_text().split() if line[:7] == "torch==")

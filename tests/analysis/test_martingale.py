@@ -5,6 +5,7 @@ import pytest
 
 from icl_lab.analysis.martingale import checks
 from icl_lab.analysis.martingale.checks import Paths, check, statistics
+from tests.support import slow_unless
 
 
 def sample(rng, observed, gaussian, drift=0.0, count=None, paths=100, length=16):
@@ -29,7 +30,9 @@ def trial(seed, gaussian=False, ragged=False, **sampler):
     return {result.statistic: result for result in check(paths, observed, gaussian, rng)}
 
 
-@pytest.mark.parametrize("kind", [{}, {"gaussian": True}, {"ragged": True}], ids=str)
+@pytest.mark.parametrize(
+    "kind", slow_unless(lambda kind: not kind, [{}, {"gaussian": True}, {"ragged": True}]), ids=str
+)
 def test_an_exact_bayesian_sampler_fails_at_the_nominal_rate(monkeypatch, kind):
     monkeypatch.setattr(checks, "FRACTIONS", (1.0,))
     monkeypatch.setattr(checks, "REPLICATES", 79)

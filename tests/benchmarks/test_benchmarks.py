@@ -87,6 +87,7 @@ def test_the_gpu_model_has_the_size_of_llama_8b():
     assert flops_per_token(model) == 2 * (8_030_261_248 - 2 * 128256 * 4096 - 4096)
 
 
+@pytest.mark.slow
 def test_the_gpu_benchmark_needs_no_data_or_config_packages(pytestconfig):
     absent = ["hydra", "omegaconf", "datasets", "lm_eval", "pandas", "pyarrow"]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import benchmarks.gpu"

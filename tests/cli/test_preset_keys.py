@@ -86,7 +86,9 @@ def plan(preset, stand_ins, corpus, *more):
     return plan_jobs(cells, stand_ins, 1)
 
 
-@pytest.mark.parametrize("preset", slow_unless(lambda name: name.startswith(("paper", "decipher")), PRESETS))
+@pytest.mark.parametrize(
+    "preset", slow_unless(lambda name: name in ("paper_protocol", "paper_size"), PRESETS)
+)
 def test_a_presets_own_cells_pass_every_check_before_the_weights(preset, stand_ins, corpus):
     assert all(job.digest for job in plan(preset, stand_ins, corpus))
 

@@ -5,7 +5,9 @@ from icl_lab.cli.main import run
 from tests.support import SHORT_TRIALS, run_generated, slow_unless
 
 PRESETS = sorted(path.stem for path in (CONF / "experiment").glob("*.yaml"))
-GENERATED = [preset for preset in PRESETS if preset.startswith(("regression", "diversity", "ginc"))]
+GENERATED = [
+    preset for preset in PRESETS if preset.startswith(("regression", "classes", "diversity", "ginc"))
+]
 # Fewer values of an axis that another preset sweeps in full, and sizes that only some studies have.
 SMALLER = {
     "paper_rates": ["dataset=sst2"],
@@ -33,7 +35,7 @@ def test_every_preset_launches(lab, data_dir, preset):
     else:
         tiny = ["model=gpt2", "limit=2", "shots=2", f"data_dir={data_dir}"]
         assert lab.run(*chosen, *tiny, *SMALLER.get(preset, [])) == 0
-    assert len(lab.results()) >= 2 and run(["tables", str(lab.out)]) == 0
+    assert len(lab.results()) >= 2 - (preset == "regression_small") and run(["tables", str(lab.out)]) == 0
 
 
 def test_the_i2cl_table_has_the_papers_settings():

@@ -93,6 +93,7 @@ def test_the_trigger_control_averages_what_followed_each_of_the_last_tokens():
     assert chances(trigger, last).sum() == pytest.approx(1) and each[0][7] > 2 * each[3][7]
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_and_two_ranks_share_it_with_the_same_rows(lab, tmp_path, monkeypatch):
     words, rows = (*SHORT_TRIALS, "study.ablate=random", "study.head_share=0.3", "limit=5"), Deciphering._rows
     assert lab.run(*words) == 0

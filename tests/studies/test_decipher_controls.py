@@ -89,6 +89,7 @@ def test_a_model_trained_under_a_fresh_key_for_each_sequence_gains(tmp_path, sha
     assert reading.strict_ci_low["before"] < 0 < reading.strict_ci_high["before"]
 
 
+@pytest.mark.slow
 def test_random_weights_gain_nothing_and_the_interval_seldom_says_otherwise(tmp_path, shared):
     (lab, words), runs, trials = toy_lab(tmp_path, shared, steps=0), 300, 5
     assert lab.run(*words, f"limit={runs * trials}") == 0

@@ -25,7 +25,7 @@ def fitted(folder):
 
 
 @pytest.mark.filterwarnings("ignore:The calibration loss")
-@pytest.mark.parametrize("ablation", slow_unless(lambda words: "all" in words or "last" in words, ABLATIONS))
+@pytest.mark.parametrize("ablation", slow_unless(lambda words: "all" in words, ABLATIONS))
 def test_vector_coefficients_and_scores_are_those_of_a_plain_reference(lab, ablation):
     name, own = "distilbert/distilgpt2", [f"method.{word}" for word in ablation.split()]
     words = [*PLAIN, f"model.id={name}", "shots=2", "scoring=first_token", "dataset.template=natural", *own]

@@ -20,8 +20,8 @@ from icl_lab.prompts.labels import LabelMap
 from icl_lab.studies import lens
 from icl_lab.studies import resources as resources_module
 from icl_lab.studies.resources import Resources
-from tests.config_keys import CONFIGS, keys_of
-from tests.support import assert_same_rows
+from tests.config_keys import CONFIGS, WHOLE, keys_of
+from tests.support import assert_same_rows, slow_unless
 
 # Another value for each key that is neither a number nor a boolean. A new such key fails until it is here.
 OTHER = {
@@ -110,12 +110,15 @@ def stale_keys(lab, name, other_model):
     return stale, n_same
 
 
-@pytest.mark.parametrize("name", sorted(CONFIGS.keys() - {"wordfreq"}))
+@pytest.mark.parametrize(
+    "name", slow_unless(lambda name: name not in WHOLE[1:], sorted(CONFIGS.keys() - {"wordfreq"}))
+)
 def test_a_key_that_moves_prompts_or_scores_moves_the_name(lab, model_folder, name):
     stale, n_same = stale_keys(lab, name, model_folder("gpt2"))
     assert stale == [] and (n_same > 5 or name not in ("classify", "lens", "ginc"))
 
 
+@pytest.mark.slow
 def test_that_test_finds_a_key_which_is_wrongly_ignored(lab, model_folder, monkeypatch):
     monkeypatch.setattr(lens.Lens, "ignores", (*lens.Lens.ignores, "shots"))
     assert stale_keys(lab, "lens", model_folder("gpt2"))[0] == ["shots"]

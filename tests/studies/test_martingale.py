@@ -37,6 +37,7 @@ def test_the_data_have_their_distributions(lab):
     assert (x.mean(), y[x == 0].mean(), y[x == 1].mean()) == pytest.approx((0.5, 0.3, 0.7), abs=0.015)
 
 
+@pytest.mark.slow
 def test_records_are_checked_for_each_x(lab):
     lab.run("study=martingale", "study.data=words", "shots=8", "limit=30", "study.temperature=100")
     table = load_table(lab.out, "martingale")

@@ -131,6 +131,7 @@ def test_the_papers_curriculum():
     )
 
 
+@pytest.mark.slow
 def test_a_model_learns_in_context_and_the_table_says_so(tmp_path):
     small = ["study.dims=1", "study.points=5", "study.curriculum=0", "study.shifts=[]", "study.layers=2"]
     training = ["study.steps=800", "study.batch_size=64", "study.lr=0.005", "limit=200"]

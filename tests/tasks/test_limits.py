@@ -63,13 +63,8 @@ def test_memory_follows_the_rows_that_are_kept(tmp_path):
 
 @pytest.mark.parametrize("mark", ",\t")
 def test_the_quick_pass_over_a_large_table_refuses_only_what_the_reader_would(load, monkeypatch, mark):
-    rows = [
-        ["a\nb\nc", "x", "n" * 30_000],
-        ["", "", ""],
-        ['"q' * 10_000, "y", ""],
-        ["d", "x", ""],
-        ["e", "y", ""],
-    ]
+    rows = [['"q' * 10_000, "y", ""], ["a\nb\nc", "x", "n" * 30_000], ["", "", ""], ["d", "x", ""]]
+    rows.append(["e", "y", ""])
 
     def table(*more):
         return "A title\n" + own_files.delimited([*rows, *more], ["text", "label", "note"], delimiter=mark)
@@ -80,7 +75,7 @@ def test_the_quick_pass_over_a_large_table_refuses_only_what_the_reader_would(lo
     assert load(table()) == expected
     monkeypatch.setattr(limits, "checked", lambda source, records: records)
     with pytest.raises(UserError, match="more than 4 rows"):
-        load(table(*[["f", "x", ""]] * 2))
+        load(table(*[["f", "x", ""]] * 5))
     with pytest.raises(UserError, match=r"near data row \d: 'text' has 20,001 characters"):
         load(table(["f" * 20_001, "x", ""]))
 
