@@ -49,7 +49,8 @@ def test_an_array_ends_in_the_tables_of_a_local_run(lab, tmp_path, monkeypatch):
     [
         ("sbatch -p other -c 2 -o /dev/null --wrap='sleep 3'", 30, "this job is preempted"),
         ("scancel --signal=USR2 {}", 5, "this job is timed-out"),  # how submitit reads it in a short job
-        ("scontrol requeue {}", 30, "Bypassing signal SIGTERM"),  # ends in SIGKILL
+        # This one ends in SIGKILL.
+        pytest.param("scontrol requeue {}", 30, "Bypassing signal SIGTERM", marks=pytest.mark.slow),
     ],
     ids=["preemption", "timeout", "requeue"],
 )

@@ -80,6 +80,7 @@ def toy_lab(folder, shared, steps):
     )
 
 
+@pytest.mark.slow
 def test_a_model_trained_under_a_fresh_key_for_each_sequence_gains(tmp_path, shared):
     lab, words = toy_lab(tmp_path, shared, steps=3000)
     assert lab.run(*words, "limit=60", "study.neighbours=both,before") == 0
