@@ -7,8 +7,11 @@ defaults:
 limit: 500
 balanced_test: true
 scoring: first_token
-dataset: {template: i2cl}
+dataset:
+  template: i2cl
+  carve_test: ${oc.select:preset.carved.${dataset.name},null}
 preset:
+  carved: {hate_speech18: 5000}  # about half, as in the paper; 1,000 rows hold too few of its rare class
   case: whole
   cases:
     whole: {}

@@ -4,6 +4,10 @@ shots_per_class: ${dataset.per_class}
 limit: 500
 balanced_test: true
 scoring: first_token
+dataset:
+  carve_test: ${oc.select:preset.carved.${dataset.name},null}
+preset:
+  carved: {hate_speech18: 5000}  # about half, as in the paper; 1,000 rows hold too few of its rare class
 hydra:
   sweeper:
     params:

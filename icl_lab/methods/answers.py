@@ -3,9 +3,11 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 
+from icl_lab.errors import UserError
 from icl_lab.prompts.builder import Prompt
 
 UNPARSABLE = -1
@@ -51,4 +53,15 @@ def find_substring(text: str, choices: Sequence[str]) -> int:
     """
     said = NEXT_EXAMPLE.split(text, maxsplit=1)[0].lower()
     order = sorted(range(len(choices)), key=lambda index: choices[index] != "positive")
-    return next((at for at in order if (choices[at].strip("()") or choices[at]).lower() in said), UNPARSABLE)
+    return next((at for at in order if _sought(choices[at]) in said), UNPARSABLE)
+
+
+def require_findable(choices: Sequence[str], cue: str) -> None:
+    """Refuses choices that `find_substring` would find in an answer that gives another."""
+    for choice, other in permutations(choices, 2):
+        if _sought(choice) in (said := f"{cue} {other}".strip()).lower():
+            raise UserError(f"parse=substring would find the label {choice!r} in {said!r}. Set parse=word.")
+
+
+def _sought(choice: str) -> str:
+    return (choice.strip("()") or choice).lower()

@@ -8,6 +8,11 @@ from tests.analysis.synthetic import classify_run, pair, read_rows
 
 PLAIN = {"cipher": "none", "sampling": "balanced", "shots": 10}
 
+AS_PUBLISHED = {
+    **{"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "method.layers": "all"},
+    **{"method.read_at": "line_break", "balanced_test": True},
+}
+
 
 def stored(out, right, changes, **provenance):
     classify_run(out, PLAIN | changes, correct=[1] * right + [0] * (10 - right), **provenance)
@@ -48,7 +53,7 @@ def test_other_settings_and_shots_are_never_pooled(tmp_path):
 
 def test_published_figures_stand_beside_a_matching_cell(tmp_path):
     for shots in (10, 12):
-        stored(tmp_path, 5, {"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "shots": shots})
+        stored(tmp_path, 5, AS_PUBLISHED | {"shots": shots})
     write_tables(tmp_path)
     assert [row["published_acc"] for row in read_rows(tmp_path, "methods")] == [87.68, None]
     assert line(tmp_path, "i2cl, paper")[0][0] == "87.7 ± 2.5"
@@ -57,11 +62,17 @@ def test_published_figures_stand_beside_a_matching_cell(tmp_path):
     assert (tmp_path / "tables/methods.md").read_text().count(", paper") == 13
 
 
-def test_an_ablation_is_not_set_beside_the_published_method(tmp_path):
-    stored(tmp_path, 5, {"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "method.layers": "late"})
-    stored(tmp_path, 5, {"model": "meta-llama/Llama-2-7b-hf", "method": "i2cl", "method.layers": "all"})
+@pytest.mark.parametrize(
+    "other", [{"method.layers": "late"}, {"method.read_at": "label"}, {"balanced_test": False}]
+)
+def test_another_protocol_is_not_set_beside_the_published_method(tmp_path, other):
+    stored(tmp_path, 5, AS_PUBLISHED | other)
+    stored(tmp_path, 6, AS_PUBLISHED)
     write_tables(tmp_path)
-    assert [row["published_acc"] for row in read_rows(tmp_path, "methods")] == [87.68, None]
+    assert {row["acc"]: row["published_acc"] for row in read_rows(tmp_path, "methods")} == {
+        60: 87.68,
+        50: None,
+    }
 
 
 def test_coefficients_by_task(tmp_path):
@@ -81,6 +92,17 @@ def test_coefficients_by_task(tmp_path):
     assert (first["nearest_task"], first["cosine"]) == ("trec", pytest.approx(0.1 / 1.0025))
     write_report(tmp_path)
     assert any(tmp_path.glob("figures/coefficients*.png"))
+
+
+def test_a_calibration_on_other_demonstrations_is_another_point(tmp_path):
+    for dataset, shots in (("sst2", 10), ("sst2", 20), ("mr", 10)):
+        before = set(tmp_path.glob("runs/*"))
+        stored(tmp_path, 5, {"method": "i2cl", "dataset": dataset, "shots": shots})
+        (folder,) = set(tmp_path.glob("runs/*")) - before
+        point = np.array([[len(dataset), shots]], np.float32)
+        save_file({"coefficients": point}, folder / "method.safetensors")
+    write_tables(tmp_path)
+    assert len(read_rows(tmp_path, "coefficients")) == 3
 
 
 def test_the_gap_under_each_method(tmp_path):

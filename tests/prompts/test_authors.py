@@ -1,5 +1,7 @@
 """The prompts and the parsing of the cipher paper's own code."""
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from icl_lab.errors import UserError
@@ -38,6 +40,18 @@ def test_winograndes_options_stand_on_one_line_and_are_not_searched(lab, data_di
 def test_a_query_without_a_cue_cannot_be_scored(lab, data_dir):
     with pytest.raises(UserError, match="scoring=generate"):
         lab.run(*AUTHORS, "dataset=sst2", f"data_dir={data_dir}", "scoring=logprob")
+
+
+def test_a_query_without_a_cue_has_no_label_scores(lab, data_dir):
+    assert lab.run(*AUTHORS, "dataset=sst2", f"data_dir={data_dir}") == 0
+    (rows,) = map(pd.read_parquet, lab.out.glob("runs/*/*.parquet"))
+    assert np.isnan(rows["logprobs"][0]).tolist() == [True, True]
+
+
+@pytest.mark.parametrize("names", ["[put,get]", "[kind,unkind]"])
+def test_a_label_inside_the_cue_or_another_label_is_refused(lab, names):
+    with pytest.raises(UserError, match="parse=word"):
+        lab.run("scoring=generate", "parse=substring", "labels=unrelated", f"labels.names={names}")
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from icl_lab.analysis.study import Missing, Plot, Row, Sheet, Table
 from icl_lab.runs.format import FITTED, Settings, StoredRun
 
 COLUMNS = ("model", "dataset", "seed", "x", "y", "nearest_run", "nearest_task", "cosine")
+LESSONS = ("dataset", "dataset.template", "shots", "sampling", "scoring", "seed")  # what is calibrated on
 READING = (
     "I2CL's coefficients, calibrated without a cipher. The cosine is between two tasks' mean coefficients, "
     "as method=i2cl_transfer measures it. All start from the same values, so cosines are high."
@@ -46,7 +47,7 @@ def _read(runs: list[StoredRun], missing: list[Missing]) -> list[Calibrated]:
             )
             continue
         if "method.coefficients" not in own:
-            found[frozen(_recipe(own)), own["dataset"], own["seed"]] = Calibrated(own, values.astype(float))
+            found[frozen(_recipe(own)), *map(own.get, LESSONS)] = Calibrated(own, values.astype(float))
     return list(found.values())
 
 

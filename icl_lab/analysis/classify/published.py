@@ -70,7 +70,8 @@ def published_method(settings: Settings, cipher: str) -> Row:
     method = settings.get("method") if settings["shots"] else "zero_shot"
     matches = plain and (method == "zero_shot" or settings.get("sampling") == "balanced")
     matches &= all(settings.get(f"method.{key}", value) == value for key, value in UNABLATED.items())
-    matches &= settings.get("method.noise") != 0
+    matches &= settings.get("method.noise") != 0 and bool(settings.get("balanced_test"))
+    matches &= method != "i2cl" or settings.get("method.read_at") == "line_break"
     found = method_figures().get(str(method), {}).get(str(settings["dataset"]), {})
     if not (matches and settings["model"] == METHOD_MODEL and found.get("shots") == str(settings["shots"])):
         found = {}

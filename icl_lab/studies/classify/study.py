@@ -12,7 +12,7 @@ from icl_lab.config import Cell
 from icl_lab.engine.batching import Batch, plan_batches
 from icl_lab.errors import UserError, require
 from icl_lab.files import fingerprint
-from icl_lab.methods.answers import Answer
+from icl_lab.methods.answers import Answer, require_findable
 from icl_lab.methods.method import GENERATE, Method
 from icl_lab.methods.overlap import vote
 from icl_lab.prompts.builder import Prompt, PromptBuilder
@@ -139,6 +139,11 @@ class Classification(ItemWork):
         self._has_control = (
             method.in_prompt and cell.shots > 0 and bool(task.marking or not task.answers_are_text)
         )
+        if cell.scoring == "generate" and cell.parse == "substring" and not task.marking:
+            for choices in dict.fromkeys(tuple(prompt.choices) for prompt in self._prompts):
+                require_findable(choices, task.template.cue)
+        # Before the cue no label belongs, so the labels' scores there say nothing.
+        self._has_scores = bool(task.marking) or task.template.last_cue == task.template.cue
         self._has_lengths = cell.scoring == "normalized" or (task.answers_are_text and not task.marking)
         self.digest = digest_of(
             ids for request in requests for ids in (request.prompt, *map(np.array, request.choices))
@@ -183,7 +188,7 @@ class Classification(ItemWork):
         prompt = self._prompts[item]
         prediction = answer.verdict(prompt, self.cell.scoring == "normalized", self.cell.parse == "substring")
         return self._of_prompt(item) | {
-            "logprobs": answer.logprobs,
+            "logprobs": answer.logprobs if self._has_scores else np.full_like(answer.logprobs, np.nan),
             "prediction": prediction,
             "correct": prediction == prompt.label,
             "generated": prompt.marking.cut(answer.generated or "") if prompt.marking else answer.generated,
