@@ -1,4 +1,4 @@
-"""Two things that make a float32 forward pass faster on a CPU.
+"""Two things that make a forward pass faster on a CPU.
 
 On SST-2 prompts, keeping freed memory saves about 16% of the time, and reordered weights 4 to 15%.
 """
@@ -49,32 +49,66 @@ def reordered_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> T
     return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
 
 
+@cache
+def _blas_is_best() -> bool:
+    """In float32, MKL is about 7% ahead of oneDNN on Intel's processors, and behind it on AMD's."""
+    return torch.backends.mkl.is_available() and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+
+
+class Matrix:
+    """A copy of an [outputs, inputs] weight, in the layout by which this CPU multiplies fastest."""
+
+    def __init__(self, weight: Tensor) -> None:
+        self._blas = weight.dtype == torch.float32 and _blas_is_best()
+        self._weight = weight.detach().T.contiguous().T if self._blas else reorder(weight)
+
+    def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        return (nn.functional.linear if self._blas else reordered_linear)(x, self._weight, bias)
+
+
+def has_bfloat16() -> bool:
+    """Whether this CPU has instructions for it. One that only emulates them is slower than in float32."""
+    found = torch.cpu.get_capabilities()
+    return any(found.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def may_copy(layers: nn.Module) -> bool:
+    """Whether oneDNN can multiply by these weights, and they are small enough to be held twice."""
+    weights = list(layers.parameters())
+    dtypes = {weight.dtype for weight in weights}
+    return (
+        has_onednn()
+        and all(type(weight) is nn.Parameter and weight.is_cpu for weight in weights)
+        and sum(weight.nbytes for weight in weights) <= MAX_COPIED_BYTES
+        and (
+            dtypes == {torch.float32}
+            or (dtypes == {torch.bfloat16} and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+        )
+    )
+
+
 def fast_linear_layers(layers: nn.Module) -> AbstractContextManager:
     """A reusable context in which these layers multiply by reordered copies of their present weights."""
-    weights = list(layers.parameters())
-    suitable = all(
-        type(weight) is nn.Parameter and weight.is_cpu and weight.dtype == torch.float32 for weight in weights
-    )
-    if not (suitable and has_onednn() and sum(weight.nbytes for weight in weights) <= MAX_COPIED_BYTES):
+    if not may_copy(layers):
         return nullcontext()
-    copies: dict[Tensor, Tensor] = {}
+    copies: dict[Tensor, Matrix] = {}
     for module in layers.modules():
         if type(module) is nn.Linear:
-            copies[module.weight] = reorder(module.weight)
+            copies[module.weight] = Matrix(module.weight)
         elif type(module) is Conv1D:  # GPT-2 stores [inputs, outputs] and calls `addmm`
-            copies[module.weight] = reorder(module.weight.T)
+            copies[module.weight] = Matrix(module.weight.T)
     return _Reordered(copies)
 
 
 class _Reordered(TorchFunctionMode):
     """Reroutes PyTorch's calls, so the model itself is not touched."""
 
-    def __init__(self, copies: dict[Tensor, Tensor]) -> None:
+    def __init__(self, copies: dict[Tensor, Matrix]) -> None:
         self.copies = copies
 
     def __torch_function__(self, func: Callable, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is nn.functional.linear and not kwargs and args[1] in self.copies:
-            return reordered_linear(args[0], self.copies[args[1]], *args[2:])
+            return self.copies[args[1]](args[0], *args[2:])
         if func is torch.addmm and not kwargs and args[2] in self.copies:
-            return reordered_linear(args[1], self.copies[args[2]], args[0])
+            return self.copies[args[2]](args[1], args[0])
         return func(*args, **(kwargs or {}))

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
-from icl_lab.engine.models import blocks, evaluating
+from icl_lab.engine.models import attention_of, blocks, evaluating
 from icl_lab.engine.plain import forget_length
-from icl_lab.engine.residual import attention_of, require_known_layers
+from icl_lab.engine.residual import require_known_layers
 
 
 def induction_scores(model: PreTrainedModel, starts: list[int], sequences: np.ndarray) -> np.ndarray:

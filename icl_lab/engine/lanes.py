@@ -10,23 +10,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.modules import module as hooks_of_all
+
+from icl_lab.engine.models import is_watched
 
 COUNT = 2
 
 
 def can_split(model: Any) -> bool:
     """Not with hooks, or with other code of the user's around a pass: it may not expect a second thread."""
-    shared = hooks_of_all._global_forward_hooks or hooks_of_all._global_forward_pre_hooks
-    modes = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
     return (
         model.device.type == "cpu"
         and torch.get_num_threads() % COUNT == 0
         and not getattr(model, "is_quantized", False)  # its layers may repack their weights as they run
-        and not (shared or modes or torch.is_autocast_enabled("cpu"))
-        and not any(
-            own._forward_hooks or own._forward_pre_hooks or "forward" in vars(own) for own in model.modules()
-        )
+        and not is_watched(model)
     )
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.modules import module as hooks_of_all
 from transformers import PreTrainedModel
 
 # Rows of the output embedding held in float32 at once.
@@ -53,6 +54,19 @@ def blocks(model: PreTrainedModel) -> nn.ModuleList:
     """The transformer blocks, first to last."""
     base: Any = model.base_model
     return (base.h if hasattr(base, "h") else base.layers)[: model.config.num_hidden_layers]
+
+
+def attention_of(block: nn.Module) -> nn.Module:
+    return next(getattr(block, name) for name in ("self_attn", "attn", "attention") if hasattr(block, name))
+
+
+def is_watched(part: nn.Module) -> bool:
+    """Whether code of someone else's runs with these modules: a hook, a replaced `forward`, or a mode."""
+    shared = hooks_of_all._global_forward_hooks or hooks_of_all._global_forward_pre_hooks
+    modes = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
+    return bool(shared or modes or torch.is_autocast_enabled("cpu")) or any(
+        own._forward_hooks or own._forward_pre_hooks or "forward" in vars(own) for own in part.modules()
+    )
 
 
 def rope_depends_on_length(model: PreTrainedModel) -> bool:

@@ -1,18 +1,17 @@
 """The fast path: a whole batch in one forward pass, with no padding and no token computed twice."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import PreTrainedModel
 
-from icl_lab.engine.attention import KeysAndValues, TreePass, tree_attention
-from icl_lab.engine.cpu import fast_linear_layers
+from icl_lab.engine.attention import KeysAndValues, TreePass
 from icl_lab.engine.devices import Tuning, to_device
-from icl_lab.engine.models import blocks, rope_depends_on_length
+from icl_lab.engine.forward import Forward
+from icl_lab.engine.models import rope_depends_on_length
 from icl_lab.engine.quantization import keeps_tokens_apart
 from icl_lab.engine.requests import Request
 from icl_lab.engine.tree import build_tree, chain, grow, hide
@@ -60,15 +59,16 @@ class PackedScorer:
         self.model = model
         self.visible = visible
         self.tuning = tuning
-        self.fast_linear_layers = fast_linear_layers(blocks(model))
-        self.fast_head = fast_linear_layers(model.get_output_embeddings()) if dense else nullcontext()
+        self.forward = Forward(model, dense)
         self.prefix_tokens = np.empty(0, dtype=np.int32)
         self.prefix: KeysAndValues = {}
+        self.prefix_is_fused = False  # a fused pass orders each key's numbers otherwise
 
     def on(self, model: PreTrainedModel) -> "PackedScorer":
         """For a copy of the model that has the same tensors, and so needs no reordered weights of its own."""
         other = copy.copy(self)
         other.model, other.prefix, other.prefix_tokens = model, {}, self.prefix_tokens[:0]
+        other.forward = self.forward.on(model)
         return other
 
     def token_logprobs(self, requests: Sequence[Request], kept: int) -> Tensor:
@@ -79,9 +79,8 @@ class PackedScorer:
         rows, row_of_read = np.unique(reads.nodes - kept, return_inverse=True)
         if self.visible is not None:
             tree = hide(tree, self.visible)
-        hidden = self._hidden_states(TreePass(tree, self.tuning, self.prefix), rows)
-        with self.fast_head:
-            return _logprobs(self.model, hidden, row_of_read, reads.targets)
+        hidden = self.forward.hidden_states(TreePass(tree, rows, self.tuning, self.prefix))
+        return _logprobs(self.forward, hidden, row_of_read, reads.targets)
 
     def generate(
         self, requests: Sequence[Request], kept: int, is_done: Callable[[int, list[int]], bool]
@@ -92,15 +91,15 @@ class PackedScorer:
         tree, reads = build_tree(requests, kept)
         rows, row_of_read = np.unique(reads.nodes - kept, return_inverse=True)
         cache: KeysAndValues = {}
-        hidden = self._hidden_states(TreePass(tree, self.tuning, self.prefix, cache), rows)
-        logprobs = _logprobs(self.model, hidden, row_of_read, reads.targets)
+        hidden = self.forward.hidden_states(TreePass(tree, rows, self.tuning, self.prefix, cache))
+        logprobs = _logprobs(self.forward, hidden, row_of_read, reads.targets)
 
         firsts = np.cumsum([0, *(sum(map(len, request.choices)) for request in requests[:-1])])
         last, hidden = reads.nodes[firsts, None], hidden[to_device(row_of_read[firsts], hidden.device)]
         sees = (np.arange(len(tree.tokens)) <= last) & (last < tree.ends)
         active, written = np.arange(len(requests)), [list[int]() for _ in requests]
         while True:
-            best = [_logits(self.model, part).argmax(dim=-1) for part in hidden.split(LOGIT_ROWS)]
+            best = [self.forward.logits(part).argmax(dim=-1) for part in hidden.split(LOGIT_ROWS)]
             tokens = torch.cat(best).cpu().numpy()
             for at, token in zip(active.tolist(), tokens.tolist(), strict=True):
                 written[at].append(token)
@@ -108,70 +107,31 @@ class PackedScorer:
                 return logprobs, written
             tree, active = grow(tree, sees[going], tokens[going]), active[going]
             sees = np.asarray(tree.sees)
-            hidden = self._hidden_states(TreePass(tree, self.tuning, cache, cache), np.arange(len(active)))
+            hidden = self.forward.hidden_states(
+                TreePass(tree, np.arange(len(active)), self.tuning, cache, cache)
+            )
 
     def _keep(self, tokens: np.ndarray) -> None:
         """A prefix always gets a pass of its own, so its numbers don't depend on which batch came first."""
-        if np.array_equal(tokens, self.prefix_tokens):
+        fused = self.forward.is_fused()
+        if np.array_equal(tokens, self.prefix_tokens) and fused == self.prefix_is_fused:
             return
-        self.prefix, self.prefix_tokens = {}, tokens[:0]
-        self._hidden_states(TreePass(chain(tokens), self.tuning, {}, record=self.prefix), np.array([0]))
+        self.prefix, self.prefix_tokens, self.prefix_is_fused = {}, tokens[:0], fused
+        self.forward.hidden_states(TreePass(chain(tokens), np.array([0]), self.tuning, {}, self.prefix))
         if (seen := self.visible) is not None:
             self.prefix = {
                 layer: (key[:, :, seen], value[:, :, seen]) for layer, (key, value) in self.prefix.items()
             }
         self.prefix_tokens = tokens
 
-    def _hidden_states(self, tree_pass: TreePass, rows: np.ndarray) -> Tensor:
-        """[rows, width]: the final hidden states at these rows of the pass."""
-        model, tree = self.model, tree_pass.tree
-        read = to_device(rows, model.device)
-        with (
-            tree_attention(model),
-            _only_at(blocks(model)[-1].get_submodule("mlp"), read),
-            self.fast_linear_layers,
-        ):
-            output = model.base_model(
-                input_ids=to_device(tree.tokens[None, tree.kept :], model.device),
-                position_ids=to_device(tree.positions[None, tree.kept :], model.device),
-                use_cache=False,
-                tree_pass=tree_pass,
-            )
-        hidden = output[0]
-        return hidden[0, read.to(hidden.device)]
 
-
-@contextmanager
-def _only_at(mlp: nn.Module, rows: Tensor) -> Iterator[None]:
-    """Compute a position-wise module at these rows, with zeros elsewhere: right for the last layer only."""
-    shapes = []
-
-    def select(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-        shapes.append(inputs[0].shape)
-        return inputs[0][:, rows.to(inputs[0].device)]
-
-    def scatter(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-        return output.new_zeros(shapes.pop()).index_copy_(1, rows.to(output.device), output)
-
-    with mlp.register_forward_pre_hook(select), mlp.register_forward_hook(scatter, prepend=True):
-        yield
-
-
-def _logprobs(model: PreTrainedModel, hidden: Tensor, rows: np.ndarray, targets: np.ndarray) -> Tensor:
+def _logprobs(forward: Forward, hidden: Tensor, rows: np.ndarray, targets: np.ndarray) -> Tensor:
     """[reads]: the log-probability of `targets[i]` after `hidden[rows[i]]`."""
     pieces, order = [], []
     for start in range(0, len(hidden), LOGIT_ROWS):
-        logprobs = _logits(model, hidden[start : start + LOGIT_ROWS]).log_softmax(dim=-1)
+        logprobs = forward.logits(hidden[start : start + LOGIT_ROWS]).log_softmax(dim=-1)
         reads = np.flatnonzero((start <= rows) & (rows < start + LOGIT_ROWS))
         row, target = to_device(np.stack([rows[reads] - start, targets[reads]]), logprobs.device)
         pieces.append(logprobs[row, target])
         order.append(reads)
     return torch.cat(pieces)[to_device(np.argsort(np.concatenate(order)), pieces[0].device)]
-
-
-def _logits(model: PreTrainedModel, hidden: Tensor) -> Tensor:
-    """All that the listed architectures do after their final norm."""
-    logits = model.get_output_embeddings()(hidden).float()
-    if cap := getattr(model.config, "final_logit_softcapping", None):
-        logits = torch.tanh(logits / cap) * cap
-    return logits

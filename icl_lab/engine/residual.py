@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedModel
 
-from icl_lab.engine.models import blocks, evaluating
+from icl_lab.engine.models import attention_of, blocks, evaluating
 from icl_lab.engine.packed import ARCHITECTURES
 from icl_lab.engine.plain import forget_length
 from icl_lab.errors import UserError
@@ -43,10 +43,6 @@ def twin(model: PreTrainedModel) -> PreTrainedModel:
         for weight in model.parameters()
     }
     return copy.deepcopy(model, memo | {id(buffer): buffer for buffer in model.buffers()}).eval()
-
-
-def attention_of(block: nn.Module) -> nn.Module:
-    return next(getattr(block, name) for name in ("self_attn", "attn", "attention") if hasattr(block, name))
 
 
 def additions(model: PreTrainedModel) -> list[nn.Module]:

@@ -6,7 +6,7 @@ import torch
 from accelerate import dispatch_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from icl_lab.engine import batching, cpu, devices, lanes, models, packed
+from icl_lab.engine import batching, cpu, devices, fused, lanes, models, packed
 from icl_lab.engine.batching import plan_batches
 from icl_lab.engine.scoring import score, score_plain
 from icl_lab.errors import UserError
@@ -261,7 +261,9 @@ def side_by_side(monkeypatch):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt2"])
-def test_passes_side_by_side_equal_plain_ones_and_leave_the_model_alone(architecture, side_by_side):
+def test_passes_side_by_side_equal_plain_ones_and_leave_the_model_alone(
+    architecture, side_by_side, monkeypatch
+):
     model = tiny_model(architecture).train()
     expected, before = plain_all(model, REQUESTS), snapshot(model)
     assert distance(score_all(model, REQUESTS, 1), expected) < 1e-4
@@ -270,6 +272,7 @@ def test_passes_side_by_side_equal_plain_ones_and_leave_the_model_alone(architec
     whole = dict(score(model, REQUESTS, batches))
     for batch, scores in score(model, REQUESTS, batches[1::2]):  # as after a resume, or on a second rank
         assert np.array_equal(scores[0], whole[batch][0])
+    monkeypatch.setattr(fused, "FAMILIES", ())  # with a hook it is not fused, and would round otherwise
     rounded = score_all(model.bfloat16(), REQUESTS, 1)
     side_by_side.clear()
     lengths = input_lengths(models.blocks(model)[0].mlp)

@@ -1,0 +1,89 @@
+"""One pass over a row of tokens, computed only as far as its answers need."""
+
+import copy
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel
+
+from icl_lab.engine import fused
+from icl_lab.engine.attention import Pass, tree_attention
+from icl_lab.engine.cpu import fast_linear_layers
+from icl_lab.engine.devices import to_device
+from icl_lab.engine.models import attention_of, blocks, is_watched
+
+
+class Forward:
+    """For a model that `can_pack`. It may keep copies of the weights, which must not change meanwhile."""
+
+    def __init__(self, model: PreTrainedModel, dense: bool = False) -> None:
+        """`dense`: whether so many positions are read that a copy of the output embedding pays."""
+        self.model, self._can_fuse = model, fused.can_fuse(model)
+        head = model.get_output_embeddings()
+        self._head = fast_linear_layers(head) if dense and model.dtype == torch.float32 else nullcontext()
+        self._copies: dict[Callable, Any] = {}
+        self._copying = threading.Lock()
+
+    def on(self, model: PreTrainedModel) -> "Forward":
+        """For a copy of the model that has the same tensors, and so needs no copies of its own."""
+        other = copy.copy(self)
+        other.model = model
+        return other
+
+    def is_fused(self) -> bool:
+        """Hooks can come and go between passes."""
+        return self._can_fuse and not is_watched(self.model.base_model)
+
+    def hidden_states(self, one_pass: Pass) -> Tensor:
+        """[rows read, width], after the final norm."""
+        model = self.model
+        tokens, positions, read = (
+            to_device(array, model.device) for array in (one_pass.tokens, one_pass.positions, one_pass.read)
+        )
+        if self.is_fused():
+            return fused.hidden_states(model, self._copy(fused.weights_of), one_pass, tokens, positions, read)
+        last = blocks(model)[-1]
+        with tree_attention(model), _only_at(last.get_submodule("mlp"), read), self._copy(fast_linear_layers):
+            output = model.base_model(
+                input_ids=tokens[None],
+                position_ids=positions[None],
+                use_cache=False,
+                one_pass=one_pass,
+                last_attention=attention_of(last),
+            )
+        hidden = output[0]
+        return hidden[0, read.to(hidden.device)]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """All that the listed architectures do after their final norm."""
+        with self._head:
+            logits = self.model.get_output_embeddings()(hidden).float()
+        if cap := getattr(self.model.config, "final_logit_softcapping", None):
+            logits = torch.tanh(logits / cap) * cap
+        return logits
+
+    def _copy(self, make: Callable[[nn.ModuleList], Any]) -> Any:
+        with self._copying:
+            if make not in self._copies:
+                self._copies[make] = make(blocks(self.model))
+            return self._copies[make]
+
+
+@contextmanager
+def _only_at(mlp: nn.Module, rows: Tensor) -> Iterator[None]:
+    """Compute a position-wise module at these rows, with zeros elsewhere: right for the last layer only."""
+    shapes = []
+
+    def select(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        shapes.append(inputs[0].shape)
+        return inputs[0][:, rows.to(inputs[0].device)]
+
+    def scatter(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        return output.new_zeros(shapes.pop()).index_copy_(1, rows.to(output.device), output)
+
+    with mlp.register_forward_pre_hook(select), mlp.register_forward_hook(scatter, prepend=True):
+        yield

@@ -1,0 +1,60 @@
+import pytest
+import torch
+from peft import LoraConfig, inject_adapter_in_model
+
+from icl_lab.engine import cpu, fused
+from icl_lab.engine.batching import plan_batches
+from icl_lab.engine.scoring import score
+from tests.engine.cases import distance, mixed_requests, plain_all, score_all
+from tests.tiny_models import tiny_model
+
+pytestmark = pytest.mark.skipif(not cpu.has_onednn(), reason="blocks are fused on x86 only")
+REQUESTS = mixed_requests()
+YARN = {"rope_type": "yarn", "factor": 4.0, "rope_theta": 1e4, "original_max_position_embeddings": 128}
+
+
+@pytest.mark.parametrize("blas", [True, False])
+@pytest.mark.parametrize(
+    ("architecture", "settings"),
+    [
+        ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 12, "rms_norm_eps": 0.1}),
+        ("llama", {"rope_parameters": YARN, "sliding_window": 4, "num_key_value_heads": 4}),
+        ("mistral", {}),
+        ("qwen2", {}),
+    ],
+)
+def test_fused_blocks_equal_the_models_own(architecture, settings, blas, monkeypatch):
+    model, passes, run = tiny_model(architecture, **settings), [], fused.hidden_states
+    monkeypatch.setattr(cpu, "_blas_is_best", lambda: blas)
+    monkeypatch.setattr(fused, "hidden_states", lambda *args: passes.append(1) or run(*args))
+    found = score_all(model, REQUESTS, 100)
+    assert passes and distance(found, plain_all(model, REQUESTS)) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: inject_adapter_in_model(LoraConfig(init_lora_weights=False), model),
+        lambda model: setattr(model.model.layers[1].mlp, "act_fn", torch.nn.Tanh()),
+        lambda model: setattr(model.model.layers[0], "input_layernorm", torch.nn.LayerNorm(32)),
+        lambda model: setattr(model.model.layers[0].mlp, "forward", lambda x: x),
+        lambda model: setattr(model.model.layers[0], "mlp", torch.nn.Linear(32, 32)),
+    ],
+)
+def test_a_changed_block_runs_its_own_code(change):
+    model = tiny_model("llama")
+    before = score_all(model, REQUESTS, 100)
+    change(model)
+    after = score_all(model, REQUESTS, 100)
+    assert distance(after, plain_all(model, REQUESTS)) < 1e-4 < distance(after, before)
+
+
+def test_a_hook_may_come_between_two_batches_of_one_prefix():
+    model, found = tiny_model("llama"), {}
+    for at, (batch, scores) in enumerate(score(model, REQUESTS, plan_batches(REQUESTS, 1))):
+        found.update(zip(batch.items, scores, strict=True))
+        if at % 2 == 0:
+            hook = model.model.norm.register_forward_hook(lambda *_: None)
+        else:
+            hook.remove()
+    assert distance([found[item] for item in sorted(found)], plain_all(model, REQUESTS)) < 1e-4
