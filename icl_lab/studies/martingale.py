@@ -25,7 +25,8 @@ from icl_lab.studies.study import ON_DATA, ItemWork, Study, digest_of, generated
 
 MIN_LENGTH = 6  # the longest lag is 5
 TOO_LONG = "Lower shots or study.length."
-CACHED_BATCHES = 4  # a sampled token needs only its place in the cache, so more fit than in a scored batch
+# A sampled token needs only its place in the cache, so more fit than in a scored batch.
+CACHED_BATCHES = {"cpu": 20, "cuda": 4}
 
 SCHEMA = pa.schema(
     {
@@ -134,7 +135,7 @@ class Sampling(ItemWork):
         self.digest = digest_of([*self._prompts, *self._spellings])
 
     def plan(self, budget: int) -> Sequence[Step]:
-        return super().plan(CACHED_BATCHES * budget)
+        return super().plan(CACHED_BATCHES.get(self.cell.device, 4) * budget)
 
     def rows(self, model: Any, items: Sequence[int]) -> list[Row]:
         data, rngs = self._data, [stream(self.cell.seed, "path", item) for item in items]
