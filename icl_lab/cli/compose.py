@@ -21,6 +21,7 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+from tqdm import tqdm
 from yaml import YAMLError
 
 from icl_lab.cli.hydra_keys import require_same_callbacks, wishes
@@ -54,16 +55,20 @@ def compose_cells(overrides: Sequence[str], config_dir: str | None = None) -> li
     # These take any key, so they need no plus sign.
     overrides = [re.sub(r"^\+?(?=(cluster\.sbatch|chat_args)[.=])", "++", word) for word in overrides]
     with _loader(config_dir) as loader, _short_errors(loader):
-        cells, class_counts, resolved_once = [], dict[str, int](), OmegaConf.create()
-        configs = [each for words in _combinations(loader, overrides) for each in _checkpoints(loader, words)]
-        common = set.intersection(*(set(words) for words, _ in configs)) if configs else set()
-        for number, (combination, config) in enumerate(configs):
-            config.hydra.job.num = config.hydra.job.id = number
+        cells, class_counts, resolved_once = list[Cell](), dict[str, int](), OmegaConf.create()
+        rows, typed = list(_combinations(loader, overrides)), list[list[str]]()
+        bar = tqdm(rows, "Reading configs", unit="cell", leave=False, delay=3)
+        for combination, config in (each for words in bar for each in _checkpoints(loader, words)):
+            config.hydra.job.num = config.hydra.job.id = len(cells)
             OmegaConf.copy_cache(resolved_once, config)  # one ${now:...} for the whole sweep
             HydraConfig.instance().set_config(config)  # for ${hydra:...}
-            swept = " ".join(word for word in combination if word not in common)
-            cells.append(replace(_cell(config, class_counts), swept=swept, hydra=wishes(config, _defaults())))
+            cells.append(replace(_cell(config, class_counts), hydra=wishes(config, _defaults())))
+            typed.append(combination)
             OmegaConf.copy_cache(config, resolved_once)
+            OmegaConf.set_readonly(config.hydra, None)
+        common = set.intersection(*map(set, typed)) if typed else set()
+        swept = (" ".join(word for word in words if word not in common) for words in typed)
+        cells = [replace(cell, swept=own) for cell, own in zip(cells, swept, strict=True)]
         if not cells:
             raise UserError("This sweep has no cells. Give every swept key at least one value.")
         if any(cell.chat_args for cell in cells) and not any(cell.chat for cell in cells):

@@ -1,5 +1,6 @@
 """Hydra's own config keys. Each works as in any Hydra program, or is refused by name."""
 
+import copy
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any, NamedTuple
@@ -44,10 +45,12 @@ def wishes(config: DictConfig, defaults: dict[str, Any]) -> Wishes | None:
         raise UserError("hydra.verbose should be true, false, or the names of loggers.")
     for name in (name for name in map(str, config.hydra.job.env_set) if not name or "=" in name):
         raise UserError(f"hydra.job.env_set has the name '{name}', which no variable can have.")
+    if not any(map(changed, ("callbacks", "job.env_set", "output_subdir", *LOGGING))):
+        return None
+    config = copy.deepcopy(config)  # the loader makes the next cell's out of this one
     with read_write(config.hydra):
         OmegaConf.resolve(config.hydra.callbacks)
-    wanted = any(map(changed, ("callbacks", "job.env_set", "output_subdir", *LOGGING)))
-    return Wishes(config, any(map(changed, LOGGING))) if wanted else None
+    return Wishes(config, any(map(changed, LOGGING)))
 
 
 def require_same_callbacks(cells: Sequence[Cell]) -> None:

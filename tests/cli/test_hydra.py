@@ -98,6 +98,24 @@ def test_a_config_from_files_that_were_merged_before_is_hydras_own(words):
         ours.dataset.name = "changed"
 
 
+def test_a_config_made_from_the_one_before_is_hydras_own():
+    sweep = [
+        "seed=0 limit=5 chat_args=null",
+        "seed=1 limit=5 chat_args=null",
+        "seed=${limit} limit=6 chat_args={a:1}",
+        "seed=2 limit=6 chat_args={}",
+        "seed=2 seed=3 +more=1",
+        "seed=4 seed=3 +more=1",
+        "seed=4 seed=3 +more=2",
+        "seed=0",
+    ]
+    with compose._loader(None) as merged:
+        for row in sweep:
+            words = ["hydra.mode=MULTIRUN", "~site", *row.replace("chat_args", "++chat_args").split()]
+            plain = merged.loader.load_configuration("config", words, RunMode.RUN)
+            assert OmegaConf.to_container(merged.load(words)) == OmegaConf.to_container(plain)
+
+
 def test_several_experiments_each_keep_their_grid():
     def grid(names):
         cells = compose_cells(["~site", f"+experiment={names}", "seed=0,1"])
