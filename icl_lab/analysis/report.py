@@ -1,7 +1,6 @@
 """`make report`: one self-contained page, and each of its figures as PDF and PNG."""
 
 from base64 import b64encode
-from collections import Counter
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,12 @@ import matplotlib.style
 from jinja2 import Environment, StrictUndefined
 
 from icl_lab.analysis.collect import group_by
-from icl_lab.analysis.column import to_column
 from icl_lab.analysis.display import showing
 from icl_lab.analysis.files import remove_stale, writing_to
 from icl_lab.analysis.findings import Findings, NoRuns, analyse_folder
 from icl_lab.analysis.naming import spell
 from icl_lab.analysis.plotting import STYLE
+from icl_lab.analysis.saving import save_all
 from icl_lab.analysis.study import Plot, Section, Table, tables_of
 from icl_lab.analysis.view import View
 from icl_lab.runs.format import StoredRun
@@ -59,10 +58,27 @@ def _provenance(runs: list[StoredRun]) -> Section:
     )
 
 
+def _saved(plots: list[Plot], folder: Path, pdf: bool) -> dict[int, dict[str, str]]:
+    """What the page needs of each plot, by its id."""
+    named: dict[str, Plot] = {}
+    for stem, own in group_by({id(plot): plot for plot in plots}.values(), lambda plot: plot.stem).items():
+        named |= {f"{stem}-{number}": plot for number, plot in enumerate(own, 1)}
+    widths = {name: plot.figure.get_figwidth() for name, plot in named.items()}
+    save_all({folder / name: plot.figure for name, plot in named.items()}, pdf)
+    return {
+        id(plot): {
+            "file": f"{name}.{'pdf' if pdf else 'png'}",
+            "png": b64encode((folder / f"{name}.png").read_bytes()).decode(),
+            "pixels": f"{125 * widths[name]:.0f}",
+        }
+        for name, plot in named.items()
+    }
+
+
 def write_report(output_dir: Path, *words: str) -> Path:
     """Write <output_dir>/report.html and <output_dir>/figures/, and return the page's path."""
     folder, page = output_dir / "figures", output_dir / "report.html"
-    view = View.of(output_dir, words)
+    view = View.of(output_dir, [word for word in words if word not in ("pdf=true", "pdf=false")])
 
     def clear() -> None:
         with writing_to(output_dir):
@@ -76,22 +92,6 @@ def write_report(output_dir: Path, *words: str) -> Path:
         raise
     clear()
     runs = [run for own in findings.runs.values() for run in own]
-    drawn: Counter[str] = Counter()
-
-    def save(plot: Plot) -> dict[str, str]:
-        drawn[plot.stem] += 1
-        name = f"{plot.stem}-{drawn[plot.stem]}"
-        folder.mkdir(exist_ok=True)
-        plot.figure.savefig(folder / f"{name}.png")
-        plot.figure.set_layout_engine("none")  # the layout is solved; solving it again doubles the time
-        plot.figure.savefig(folder / f"{name}.pdf", metadata={"CreationDate": None})
-        width = plot.figure.get_figwidth()
-        to_column(plot.figure)
-        plot.figure.savefig(folder / f"{name}-column.pdf", metadata={"CreationDate": None})
-        plot.figure.clear()
-        png = b64encode((folder / f"{name}.png").read_bytes()).decode()
-        return {"name": name, "png": png, "pixels": f"{125 * width:.0f}"}
-
     source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
     with matplotlib.style.context(["default", STYLE]), writing_to(output_dir), showing(view.names):
@@ -102,6 +102,8 @@ def write_report(output_dir: Path, *words: str) -> Path:
             for section in tables_of(findings.runs[study], []).sections(analysis, findings.runs[study])
             if section.blocks
         ]
+        plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
+        saved = _saved(plots, folder, pdf="pdf=false" not in words)
         html = template.render(
             name=output_dir.resolve().name,
             n_runs=len(runs),
@@ -110,7 +112,7 @@ def write_report(output_dir: Path, *words: str) -> Path:
             n_warnings=len(findings.warnings),
             sections=[*sections, _omissions(findings), _provenance(runs)],
             kind=lambda block: type(block).__name__,
-            save=save,
+            save=lambda plot: saved[id(plot)],
         )
         page.write_text(html, encoding="utf-8")
     return page

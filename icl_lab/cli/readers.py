@@ -10,7 +10,7 @@ from icl_lab.runs.selection import Selection
 
 MORE = {
     "tables": "contrast=<setting> also compares run sets along it, and names=<file> gives display names.",
-    "report": "contrast=<setting> also compares run sets along it, and names=<file> gives display names.",
+    "report": "contrast= and names= are as for tables, and pdf=false draws the figures only as PNG.",
     "power": "gap=<points> is the true gap to find, power=0.8 the chance, tests=1 the family's size.",
     "remove": "confirm=true moves the listed runs to <output_dir>/removed.",
 }

@@ -69,6 +69,15 @@ def test_the_page_is_whole_self_contained_and_keeps_text_as_text(full):
     assert b"/FontFile2" in pdf and b"/Type3" not in pdf
 
 
+def test_one_process_draws_the_same_page_and_pdfs_can_be_left_out(full, tmp_path, monkeypatch):
+    out = shutil.copytree(full, tmp_path / "out")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1}, raising=False)
+    page = write_report(out, "pdf=false").read_text()
+    assert {path.suffix for path in (out / "figures").iterdir()} == {".png"} and ".pdf" not in page
+    monkeypatch.setattr("icl_lab.analysis.saving.MAX_PROCESSES", 1)
+    assert write_report(out, "pdf=false").read_text() == page
+
+
 def test_figures_draw_the_tables_numbers(full):
     sheets = analyse_folder(full).analyses["classify"].sheets
     gaps = sheets["gaps"].rows
