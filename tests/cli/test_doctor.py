@@ -1,5 +1,6 @@
 import re
 
+import pytest
 import torch
 
 from icl_lab.cli.main import run
@@ -24,6 +25,15 @@ def test_it_scores_on_the_gpus_that_the_sweep_would_use(lab, capsys):
         assert code == 0 and "4 x Pretend H100" in output
         assert re.search("on cuda:0, cuda:1, the fast path .* bfloat16 moves it", output)
         assert doctor(lab, capsys, "device=auto", "model.gpus=8")[:2] == (1, ["GPUs"])
+
+
+@pytest.mark.parametrize(
+    ("has", "dtype", "advice"), [(True, "auto", "bfloat16"), (False, "bfloat16", "float32")]
+)
+def test_it_says_which_precision_suits_the_cpu(lab, capsys, monkeypatch, has, dtype, advice):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": has})
+    assert f"so model.dtype={advice}" in doctor(lab, capsys, f"model.dtype={dtype}")[2]
+    assert "so model.dtype" not in doctor(lab, capsys, f"model.dtype={advice}")[2]
 
 
 def test_a_wrong_kernel_is_found(lab, capsys, monkeypatch):

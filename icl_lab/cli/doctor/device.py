@@ -11,6 +11,7 @@ from icl_lab.cli.doctor.lines import Line, check
 from icl_lab.cli.planning import device_for, gpus_for
 from icl_lab.config import Cell
 from icl_lab.engine.accuracy import accuracy, is_accurate
+from icl_lab.engine.cpu import has_bfloat16
 from icl_lab.engine.gpus import NO_GPU, installed_gpus, usable_gpus
 from icl_lab.engine.loading import auto_dtype, load_model
 from icl_lab.engine.requests import Request
@@ -35,7 +36,7 @@ def most_demanding(cells: Sequence[Cell]) -> Cell:
 
 def _gpus(cell: Cell) -> str:
     if device_for(cell) == "cpu":
-        return "none in use: the cells run on the CPU"
+        return "none in use: the cells run on the CPU" + _precision(cell)
     if not (count := usable_gpus()):
         raise UserError(NO_GPU)
     if count < (wanted := gpus_for(cell)):
@@ -44,6 +45,15 @@ def _gpus(cell: Cell) -> str:
     driver = next((f", driver {found.driver}" for found in installed_gpus()), "")
     slow = "; it only emulates bfloat16, so model.dtype=float16 or float32 is faster" if gpu.major < 8 else ""
     return f"{count} x {gpu.name}, {gpu.total_memory / 2**30:.0f} GiB{driver}{slow}"
+
+
+def _precision(cell: Cell) -> str:
+    reduced = cell.model.dtype == "bfloat16"
+    if not backend_of(cell).reads_weights or has_bfloat16() == reduced:
+        return ""
+    if reduced:
+        return "; it has no bfloat16 instructions, so model.dtype=float32 is faster"
+    return "; it has bfloat16 instructions, so model.dtype=bfloat16 should be faster, with rounder scores"
 
 
 def _scores(cell: Cell) -> str:
