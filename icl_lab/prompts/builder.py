@@ -12,8 +12,8 @@ from icl_lab.config import Cell
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 from icl_lab.files import digest_of
-from icl_lab.prompts import sampling
-from icl_lab.prompts.ciphers import SET_THE_LENGTH, Cipher
+from icl_lab.prompts import overflow, sampling
+from icl_lab.prompts.ciphers import CHANCY, STEADY, Cipher
 from icl_lab.prompts.encoding import Tokens, ciphered_share
 from icl_lab.prompts.frame import chat_frame, plain_frame
 from icl_lab.prompts.keys import Groups, Key
@@ -74,6 +74,7 @@ class PromptBuilder:
         cue, encoder = self.template.last_cue, pool.encoder
         self.frame = chat_frame(encoder, cue, cell.chat_args) if cell.chat else plain_frame(encoder, cue)
         self._seams = seams_of(cell, pool.task, encoder)
+        self._keeps_lengths = cell.cipher.unit == "token" and not cell.retokenize
         self._shares_demos = cell.sampling in ("fixed", "balanced")
         self._answers_are_text, self._free = pool.task.answers_are_text, bool(pool.task.marking)
         self._own_draws = "" if cell.paired else self.cipher.name
@@ -247,12 +248,38 @@ class PromptBuilder:
         """The fewest demonstrations to leave out, from the front, for every arm to fit."""
         if self.cell.overflow == "error" or self.max_length is None:
             return 0
-        same_lengths = self.cell.cipher.unit == "token" and not self.cell.retokenize
-        arms = (self.cipher,) if same_lengths else SET_THE_LENGTH
-        for dropped in range(len(draft.demos)):
-            if all(self._length(self._write(draft, arm, dropped).request) <= self.max_length for arm in arms):
-                return dropped
-        return len(draft.demos)
+        most = self.max_length
+
+        def fits(arm: Cipher) -> overflow.Fits:
+            return lambda dropped: self._length(self._write(draft, arm, dropped).request) <= most
+
+        if self._keeps_lengths:
+            return overflow.fewest_dropped(len(draft.demos), [fits(self.cipher)])
+        return overflow.fewest_dropped(len(draft.demos), list(map(fits, STEADY)), list(map(fits, CHANCY)))
+
+    def likeliest_to_fail(self, queries: Sequence[Example], alone: bool) -> list[Example] | None:
+        """If these prompts can be built, so can all. None where only building them can tell."""
+        if not self._keeps_lengths or self.labels.differs_by_item:
+            return None
+        room = None if alone or self._shares_demos or self.cell.overflow == "drop" else self.max_length
+        if room and (words := self._draft(queries[0]).words):
+            room -= self.cell.shots * max(len(self.pool.encoder.answer(word).ids) for word in words)
+        if room is not None:
+            room -= len(self.frame.head.ids) + len(self.frame.tail.ids)
+        return overflow.likeliest_to_fail(self.pool, queries, self.cell.shots, room, self._sizes_shown)
+
+    def _sizes_shown(self, query: Example) -> int:
+        """About how many tokens this query's demonstrations take."""
+        draft, pool = self._draft(query), self.pool
+        answers = (pool.encoder.answer(text).ids for text in self._answers(draft, 0))
+        return sum(len(pool.passage(position).tokens.ids) for position in draft.demos) + sum(
+            map(len, answers)
+        )
+
+    def _answers(self, draft: _Draft, dropped: int) -> tuple[str, ...]:
+        task = self.pool.task
+        pairs = zip(draft.demos[dropped:], draft.shown[dropped:], strict=True)
+        return tuple((task.answers or self._choices(draft, task.pool[at]))[label] for at, label in pairs)
 
     def _length(self, request: Request) -> int:
         answer = max(len(choice) for choice in request.choices)
@@ -284,10 +311,7 @@ class PromptBuilder:
         ]
 
         pieces = [frame.head]
-        pairs = zip(examples, shown, strict=True)
-        answers = tuple(
-            (pool.task.answers or self._choices(draft, example))[label] for example, label in pairs
-        )
+        answers = self._answers(draft, dropped)
         for at, text in enumerate(answers):
             if self._seams:
                 answer, inputs[at + 1] = self._seams.joined(text, inputs[at + 1])

@@ -74,4 +74,6 @@ class Swapped(Cipher):
 
 # overflow=drop makes room for each of these. One more would change the prompts of stored runs.
 SET_THE_LENGTH = (Cipher(), Bijective(), NonBijective(), NonBijectiveMatched(), Rekeyed())
+CHANCY = (NonBijective(), NonBijectiveMatched())  # those of them that draw their text
+STEADY = tuple(arm for arm in SET_THE_LENGTH if arm not in CHANCY)
 BUILT_IN = (*SET_THE_LENGTH, Swapped())

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.random import Generator
 
 from icl_lab.engine.requests import Request
+from icl_lab.files import digest_of
 from icl_lab.prompts.encoding import TEMPLATE, Encoder, Text, Tokens
 
 Alteration = Literal["intact", "random_labels", "shuffled_words", "no_template"]
@@ -41,6 +42,15 @@ class Lessons:
     context: np.ndarray | None  # all demonstrations in one prompt, followed by a dummy query from the pool
     task: str = ""  # the data set's name
     plain: bool = True  # whether they have no cipher, and their true labels
+
+    @property
+    def digest(self) -> str:
+        parts: list[Any] = [[len(self.demonstrations), self.plain], list(self.task.encode()), self.context]
+        for lesson in (*self.demonstrations, *self.held_out):
+            request = lesson.request
+            parts += [[lesson.label, len(request.choices)], request.prompt, *request.choices]
+            parts += [lesson.at_label, lesson.at_break]
+        return digest_of([-1] if part is None else part for part in parts)
 
 
 def endings(encoder: Encoder, before: np.ndarray, last: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,44 @@
+import numpy as np
+import pytest
+
+from icl_lab.prompts.builder import PromptBuilder
+from icl_lab.prompts.ciphers import SET_THE_LENGTH
+from icl_lab.prompts.overflow import fewest_dropped
+from icl_lab.studies.classify.prompts import make_builder, queries
+
+
+def test_the_search_equals_trying_every_number():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        count = int(rng.integers(12))
+        steady = [np.arange(count) >= rng.integers(14) for _ in range(rng.integers(1, 4))]
+        chancy = [rng.random(count) < 0.6 for _ in range(rng.integers(3))]
+        expected = next((n for n in range(count) if all(arm[n] for arm in steady + chancy)), count)
+        assert fewest_dropped(count, *([arm.item for arm in arms] for arms in (steady, chancy))) == expected
+
+
+@pytest.mark.parametrize("how", ["chat=false", "retokenize=true", "cipher.unit=word"])
+def test_as_many_are_dropped_as_by_dropping_one_at_a_time(lab, how):
+    cell = lab.cell(
+        "cipher=nonbijective", "shots=20", "overflow=drop", "model.max_length=250", "limit=4", how
+    )
+    builder = make_builder(cell, lab.shared)
+    for query in queries(cell, lab.shared):
+        draft = builder._draft(query)
+        longest = [
+            max(builder._length(builder._write(draft, arm, dropped).request) for arm in SET_THE_LENGTH)
+            for dropped in range(20)
+        ]
+        assert 0 < builder.build(query).n_dropped == np.argmax(np.array(longest) <= 250)
+
+
+def test_the_work_of_dropping_is_linear_in_shots(lab, monkeypatch):
+    written, write = [], PromptBuilder._write
+
+    def counted(self, draft, cipher, dropped, *more):
+        written.append(len(draft.demos) - dropped)
+        return write(self, draft, cipher, dropped, *more)
+
+    monkeypatch.setattr(PromptBuilder, "_write", counted)
+    lab.prompts("shots=400", "overflow=drop", "model.max_length=250", "limit=1")
+    assert sum(written) < 3 * 400
