@@ -181,6 +181,11 @@ class Template:
         return self.cue if self.query_cue is None else self.query_cue
 
     @property
+    def stops_short(self) -> bool:
+        """Whether the query ends elsewhere than where an answer belongs."""
+        return self.last_cue != self.cue
+
+    @property
     def stated(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}
 

@@ -27,6 +27,8 @@ from icl_lab.studies.resources import Resources
 
 log = logging.getLogger(__name__)
 
+Clock = Callable[[], float]
+
 
 def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None = None) -> Failure | None:
     """Every rank calls this. A failure is recorded in the run's folder and returned, on every rank."""
@@ -51,11 +53,18 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
         work = _prepare(job, resources)
 
     def set_up() -> None:
+        if job.previewed:
+            State.here(work.digest, job.folder, job.items, True, slurm).write(job.folder)
+            for warning in (own for own in work.notes["warnings"] if own not in job.warnings):
+                log.warning("Warning: %s", warning)
         store.parts(work.digest).keep_only(work.schema, getattr(work, "complete", None))
         try:
             work.set_up(store.parts(work.digest).folder, device)
         except torch.OutOfMemoryError as error:  # whatever can be cut smaller has been
             raise UserError(TOO_LONG) from error
+
+    def score() -> None:
+        _score(job, work, store.parts(work.digest), device, ranks, resources.remembered.clock)
 
     def finish() -> None:
         provenance = {
@@ -83,7 +92,7 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
             if ranks.on_main(claim):
                 ranks.on_all(begin)
                 ranks.on_main(set_up)
-                ranks.on_all(lambda: _score(job, work, store.parts(work.digest), device, ranks))
+                ranks.on_all(score)
                 ranks.on_main(finish)
         except Failure as failure:
             # In step, since a launcher kills all ranks as soon as one exits. The disk may be the cause.
@@ -96,9 +105,11 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
 def _prepare(job: Job, resources: Resources) -> Work:
     """The job's work, which must still be what was planned."""
     study = job.cell.study.build()
-    settings, work = study.settings(job.cell, resources), study.prepare(job.cell, resources)
+    settings = study.settings(job.cell, resources)
+    work = resources.remembered.take_work(job.folder) or study.prepare(job.cell, resources)
     changed = [key for key in job.settings | settings if settings.get(key) != job.settings.get(key)]
-    if changed or work.digest != job.digest:
+    planned = study.preview(job.cell, resources) if job.previewed else work
+    if changed or planned is None or planned.digest != job.digest:
         raise UserError(
             f"This job's inputs changed after it was submitted ({', '.join(changed) or 'its prompts'}). "
             "Restore the files, or repeat the command to run with the new ones."
@@ -120,7 +131,7 @@ def _budget(job: Job) -> int:
     return job.cell.batch_tokens or default_budget(job.cell.device)
 
 
-def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> None:
+def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks, clock: Clock) -> None:
     """The steps are planned for the whole cell, so a row is the same after a resume or on other ranks."""
     budget = _budget(job)
     mine = {
@@ -136,7 +147,7 @@ def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> Non
             steps = [step for step in work.plan(budget) if any(work.item_ids[i] in todo for i in step.items)]
             try:
                 results = work.run(steps, parts.folder, device)
-                with _saving(parts, work.schema, job.cell.save_seconds) as save:
+                with _saving(parts, work.schema, job.cell.save_seconds, clock) as save:
                     for rows in results:
                         wanted = [job.settings | row for row in rows if row["item_id"] in todo]
                         save(wanted)
@@ -154,17 +165,19 @@ def _score(job: Job, work: Work, parts: Parts, device: str, ranks: Ranks) -> Non
 
 
 @contextmanager
-def _saving(parts: Parts, schema: pa.Schema, interval: float) -> Iterator[Callable[[list[Row]], None]]:
+def _saving(
+    parts: Parts, schema: pa.Schema, interval: float, clock: Clock
+) -> Iterator[Callable[[list[Row]], None]]:
     """Collect rows and write them every `interval` seconds, and on the way out after an error or signal."""
     unsaved: list[Row] = []
-    since = time.monotonic()
+    since, charged = time.monotonic(), clock()
 
     def flush() -> None:
-        nonlocal since
+        nonlocal since, charged
         if unsaved:
-            parts.add(pa.Table.from_pylist(unsaved, schema), time.monotonic() - since)
+            parts.add(pa.Table.from_pylist(unsaved, schema), clock() - charged)
             unsaved.clear()
-            since = time.monotonic()
+            since, charged = time.monotonic(), clock()
 
     def save(rows: list[Row]) -> None:
         unsaved.extend(rows)

@@ -21,22 +21,26 @@ from icl_lab.errors import UserError
 log = logging.getLogger(__name__)
 
 
-def write_atomic(path: Path, data: bytes | str) -> None:
-    with drafting(path) as file:
+def write_atomic(path: Path, data: bytes | str, lasting: bool = True) -> None:
+    with drafting(path, lasting) as file:
         file.write(data.encode() if isinstance(data, str) else data)
 
 
 @contextmanager
-def drafting(path: Path) -> Iterator[BinaryIO]:
-    """Readers, and other writers, see the old file or the new one and never a part."""
+def drafting(path: Path, lasting: bool = True) -> Iterator[BinaryIO]:
+    """Readers, and other writers, see the old file or the new one and never a part.
+
+    Only a `lasting` file is also whole after a power cut, which takes milliseconds.
+    """
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("wb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+                if lasting:
+                    file.flush()
+                    os.fsync(file.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -64,8 +68,8 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_atomic(path, json.dumps(value, indent=1) + "\n")
+def write_json(path: Path, value: Any, lasting: bool = True) -> None:
+    write_atomic(path, json.dumps(value, indent=1) + "\n", lasting)
 
 
 def read_json(path: Path) -> Any:

@@ -1,4 +1,4 @@
-"""`python launch.py` and `icl-lab`. Imports wait until needed, so help, tables and status skip torch."""
+"""`python launch.py` and `icl-lab`. Imports wait until needed, so only work on a model waits for torch."""
 
 import argparse
 import gc
@@ -54,10 +54,16 @@ def run(arguments: Sequence[str]) -> int:
     from hydra.core.utils import env_override
 
     from icl_lab.cli.compose import compose_cells
+    from icl_lab.cli.finished import finished_runs
     from icl_lab.cli.hydra_keys import common_environment
+    from icl_lab.cli.merged import MULTIRUN
+    from icl_lab.cli.summary import closing, opening
 
-    cells = compose_cells(["hydra.mode=MULTIRUN"] * options.multirun + overrides, options.config_dir)
+    cells = compose_cells([MULTIRUN] * options.multirun + overrides, options.config_dir)
     with env_override(common_environment(cells)):
+        if not doctor and (runs := finished_runs(cells)):
+            print(opening(len(runs), done=len(runs)), closing(f"{len(runs)} done", cells[0]), sep="\n")
+            return 0
         if doctor:
             from icl_lab.cli.doctor import examine as act
         else:

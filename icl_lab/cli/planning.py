@@ -1,4 +1,4 @@
-"""From cells to frozen jobs. Every cell is checked, down to its prompts, before any of them starts."""
+"""From cells to frozen jobs. Every cell is checked, down to its lengths, before any of them starts."""
 
 import logging
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from icl_lab.runs.identity import Job, current_commit
 from icl_lab.runs.store import RunStore
 from icl_lab.runs.work import Work
 from icl_lab.studies.backends import backend_of
+from icl_lab.studies.classify.study import Classification
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import Study
 
@@ -29,7 +30,7 @@ def plan_jobs(cells: Sequence[Cell], resources: Resources, n_ranks: int) -> list
     """One job for each distinct run. Only those that still have to run get a `digest`."""
     jobs: dict[object, Job] = {}
     faults: dict[str, list[Cell]] = {}
-    for cell in tqdm(cells, "Checking cells", unit="cell", leave=False, delay=5):
+    for cell in tqdm(cells, "Checking cells", unit="cell", leave=False, delay=1):
         try:
             pinned = _pin(cell, resources, n_ranks)
             job = Job(pinned, pinned.study.build().settings(pinned, resources), current_commit())
@@ -94,15 +95,28 @@ def _is_wanted(job: Job) -> bool:
 
 def _measure(job: Job, resources: Resources) -> Job:
     cell = job.cell
-    work: Work = cell.study.build().prepare(cell, resources)
-    for warning in work.notes["warnings"]:
-        log.warning("Warning for %s: %s", job.folder.name, warning)
+    study, budget = cell.study.build(), cell.batch_tokens or default_budget(cell.device)
+    # Saved rows count only if they were made from the very same prompts, and a sample cannot tell.
+    if not RunStore(job.folder).has_parts() and (preview := study.preview(cell, resources)):
+        _warn(job, preview.warnings)
+        tokens = preview.tokens(budget) if backend_of(cell).computes else 0
+        known = {"digest": preview.digest, "items": preview.items, "warnings": preview.warnings}
+        return replace(job, **known, tokens=tokens, previewed=True)
+    work: Work = study.prepare(cell, resources)
+    _warn(job, work.notes["warnings"])
+    if cell.cluster.name == "local" and isinstance(work, Classification):
+        resources.remembered.keep_work(job.folder, work, len(work.item_ids) * (cell.shots + 1))
     saved = set() if cell.force else RunStore(job.folder).parts(work.digest).item_ids(quiet=True)
-    steps = work.plan(cell.batch_tokens or default_budget(cell.device)) if backend_of(cell).computes else []
+    steps = work.plan(budget) if backend_of(cell).computes else []
     tokens = sum(
         step.tokens for step in steps if any(work.item_ids[item] not in saved for item in step.items)
     )
     return replace(job, digest=work.digest, items=len(work.item_ids), tokens=tokens)
+
+
+def _warn(job: Job, warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        log.warning("Warning for %s: %s", job.folder.name, warning)
 
 
 def _fault_list(faults: dict[str, list[Cell]], n_cells: int) -> str:

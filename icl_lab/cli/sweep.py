@@ -7,12 +7,13 @@ from functools import partial
 
 import transformers
 
-from icl_lab.cli import slurm
+from icl_lab.cli import finished, slurm
 from icl_lab.cli.forecast import forecast
 from icl_lab.cli.hydra_jobs import Runner
 from icl_lab.cli.packing import Pack
 from icl_lab.cli.planning import plan_jobs
 from icl_lab.cli.show import show_prompts
+from icl_lab.cli.summary import closing, count_of_cells, opening
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
 from icl_lab.runs.identity import Job
@@ -46,7 +47,7 @@ def run_sweep(cells: Sequence[Cell]) -> int:
         logging.getLogger("icl_lab").setLevel(logging.WARNING)
     runner = Runner(mode, resources, ranks)
     try:
-        jobs: list[Job] = ranks.on_main(partial(plan_jobs, cells, resources, ranks.count))
+        jobs: list[Job] = ranks.on_main(partial(_plan, cells, resources, ranks.count))
         if mode.dry_run or mode.prefetch:
             ranks.on_main(
                 partial(_list, jobs, resources) if mode.dry_run else partial(_prefetch, jobs, resources)
@@ -66,7 +67,7 @@ def run_sweep(cells: Sequence[Cell]) -> int:
             statuses = slurm.wait(folders) if mode.cluster.wait else survey(folders)
             failed, summary = [status for status in statuses if status.stage == "failed"], tally(statuses)
     if ranks.is_main:
-        print(*failed, f"{summary}. The runs are in {mode.output_dir}.", sep="\n")
+        print(*failed, closing(summary, mode), sep="\n")
     return 1 if failed else 0
 
 
@@ -81,6 +82,16 @@ def run_in_process(cells: Sequence[Cell], resources: Resources) -> list[Job]:
         failed = _run_here(_announce(jobs)[0], runner)
     if failed:
         raise UserError("\n".join(map(str, failed)))
+    return jobs
+
+
+def _plan(cells: Sequence[Cell], resources: Resources, n_ranks: int) -> list[Job]:
+    before = finished.inputs(cells)
+    jobs = plan_jobs(cells, resources, n_ranks)
+    models = {resources.checkpoint(job.cell) for job in jobs if resources.backend(job.cell).source()}
+    # An adapter names its base model itself. A hub model's commit is pinned in the cache.
+    bases = (model.base.folder for model in models if model.base and not model.base.on_hub)
+    finished.note(cells, [job.folder for job in jobs], before, bases)
     return jobs
 
 
@@ -108,12 +119,8 @@ def _announce(jobs: Sequence[Job]) -> tuple[list[Job], list[list[Pack]]]:
     for job in (job for job in jobs if not job.digest and "model.revision" in job.settings):
         note_step(job.folder, str(job.settings["model"]), job.cell.typed_revision)
     tokens = sum(job.tokens for job in todo)
-    notes = [f"{len(todo)} to run" + (f" ({tokens:,} tokens)" if tokens else "")]
-    if done := len(jobs) - len(missing):
-        notes.append(f"{done} already done and skipped (force=true redoes them)")
-    if queued := len(missing) - len(todo):
-        notes.append(f"{queued} already in the queue")
-    print(f"{_cells(len(jobs))}: {', '.join(notes)}.", flush=True)
+    size = f"{'about ' * any(job.previewed for job in todo)}{tokens:,} tokens" if tokens else ""
+    print(opening(len(jobs), len(jobs) - len(missing), len(missing) - len(todo), size), flush=True)
     return todo, arrays
 
 
@@ -131,10 +138,11 @@ def _run_here(jobs: Sequence[Job], runner: Runner) -> list[Status]:
 def _list(jobs: Sequence[Job], resources: Resources) -> None:
     for job, status in zip(jobs, survey([job.folder for job in jobs]), strict=True):
         stage = "done" if not job.digest else "queued" if status.in_queue else "to run"
-        print(f"{stage:<8} {job.folder.name}" + (f"  {job.tokens:,} tokens" if job.digest else ""))
+        size = f"  {'about ' * job.previewed}{job.tokens:,} tokens" if job.digest else ""
+        print(f"{stage:<8} {job.folder.name}{size}")
     missing = [job for job in jobs if job.digest]
     print(
-        f"Dry run: {_cells(len(jobs))}, {len(jobs) - len(missing)} done, {len(missing)} to run, "
+        f"Dry run: {count_of_cells(len(jobs))}, {len(jobs) - len(missing)} done, {len(missing)} to run, "
         f"about {sum(job.tokens for job in missing):,} tokens to score."
     )
     for line in forecast(missing, resources):
@@ -148,8 +156,4 @@ def _prefetch(jobs: Sequence[Job], resources: Resources) -> None:
             resources.checkpoint(job.cell).fetch_weights()
     kernels = any(job.cell.model.kernels for job in jobs)
     need = "model.kernels=true still needs the hub on the nodes" if kernels else "the jobs need no network"
-    print(f"Models, data and frequencies for {_cells(len(jobs))} are on disk; {need}.")
-
-
-def _cells(count: int) -> str:
-    return "1 cell" if count == 1 else f"{count} cells"
+    print(f"Models, data and frequencies for {count_of_cells(len(jobs))} are on disk; {need}.")

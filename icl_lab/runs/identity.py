@@ -34,6 +34,8 @@ class Job:
     digest: str | None = None  # of its prompts; None for a finished cell, whose prompts are not built
     items: int = 0
     tokens: int = 0  # still to score
+    previewed: bool = False  # whether `digest`, `tokens` and `warnings` come from a sample of its items
+    warnings: tuple[str, ...] = ()  # that were given when it was planned
 
     @property
     def folder(self) -> Path:
@@ -70,5 +72,6 @@ def current_commit() -> str | None:
         return None
 
 
+@cache
 def package_versions() -> dict[str, str]:
     return {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}

@@ -46,7 +46,7 @@ class State:
         return State(digest, str(log), items, started, *process, job, clusters)
 
     def write(self, folder: Path) -> None:
-        write_json(folder / STATE, asdict(self))
+        write_json(folder / STATE, asdict(self), lasting=False)
 
     @staticmethod
     def read(folder: Path) -> "State | None":

@@ -49,12 +49,20 @@ class RunStore:
         """Disown all saved work. Old results stay on disk until the new ones are whole."""
         write_json(self.folder / REDO, uuid.uuid4().hex)
 
+    def has_parts(self) -> bool:
+        return (self.folder / "parts").exists()
+
     def parts(self, digest: str) -> "Parts":
         return Parts(self.folder / "parts" / fingerprint([digest, read_json(self.folder / REDO)]))
 
     def save_config(self, config: dict[str, Any], settings: Settings) -> None:
-        write_json(self.folder / PLANNED, settings)
-        write_atomic(self.folder / CONFIG, yaml.safe_dump(config, sort_keys=False))
+        if read_json(self.folder / PLANNED) != settings:
+            write_json(self.folder / PLANNED, settings, lasting=False)
+        text = yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False).encode()
+        with suppress(OSError):
+            if (self.folder / CONFIG).read_bytes() == text:
+                return
+        write_atomic(self.folder / CONFIG, text)
 
     def finish(self, parts: "Parts", item_ids: Sequence[int], provenance: dict[str, Any]) -> None:
         """Merge the parts. results.parquet is written last, so that it marks a whole run."""

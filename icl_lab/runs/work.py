@@ -1,6 +1,6 @@
 """What a study hands to the runner, which then sees to ranks, saving and resuming."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -41,6 +41,16 @@ class Work(Protocol):
 
         Load the model before returning: the time spent in the iterator is recorded as scoring time.
         """
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What planning needs to know of a large `Work`, from a sample of its items."""
+
+    digest: str  # of the sample's inputs
+    items: int
+    tokens: Callable[[int], int]  # about, for a budget
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from icl_lab.engine.requests import Request
 from icl_lab.engine.residual import unknown_layers
 from icl_lab.engine.scoring import score_tokens
 from icl_lab.errors import UserError, require
+from icl_lab.files import file_fingerprint
 from icl_lab.methods import overlap
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.counters import COUNTERS
@@ -93,24 +94,45 @@ class LocalWeights(Backend):
         cell, method, model = self.cell, self.cell.method.build(), self.resources.model(self.cell, device)
         if lessons is None:
             return {"cached": method.cached(model, prompts), "trained": 0, "seconds": 0}
-        try:
-            return Fitted.load(folder / FITTED).notes
-        except UserError:
+
+        def compute() -> Fitted:
             started, checkpoint = time.monotonic(), self.resources.checkpoint(cell)
             fitted = method.fit(model, lessons, Fitting(cell.seed, folder / "training.pt", cell.save_seconds))
             seconds = fitted.notes.get("seconds", 0) + time.monotonic() - started  # of every attempt
             fitted.notes.update(seconds=seconds, model=checkpoint.name, revision=checkpoint.revision)
+            return fitted
+
+        try:
+            return Fitted.load(folder / FITTED).notes
+        except UserError:
+            key = self._computation(device)
+            fitted = self.resources.remembered.fit(key + lessons.digest, compute) if key else compute()
             fitted.save(folder / FITTED)
-            return fitted.notes
+            return dict(fitted.notes)
 
     def answer(
         self, prompts: Sequence[Prompt], batches: Sequence[Batch], folder: Path, device: str
     ) -> Iterator[list[Answer]]:
         method: Method = self.cell.method.build()
-        fitted = Fitted() if method.in_prompt else Fitted.load(folder / FITTED)
-        model = method.adapt(self.resources.model(self.cell, device), fitted)
         scoring = "generate" if self.cell.generates else self.cell.scoring
-        return method.answer(model, self.resources.encoder(self.cell), prompts, batches, scoring)
+
+        def compute(wanted: Sequence[Batch]) -> Iterator[list[Answer]]:
+            fitted = Fitted() if method.in_prompt else Fitted.load(folder / FITTED)
+            model = method.adapt(self.resources.model(self.cell, device), fitted)
+            return method.answer(model, self.resources.encoder(self.cell), prompts, wanted, scoring)
+
+        if not (key := self._computation(device)):
+            return compute(batches)
+        key += repr([self.cell.generates, method.in_prompt or file_fingerprint(folder / FITTED)])
+        return self.resources.remembered.answer(key, prompts, batches, compute)
+
+    def _computation(self, device: str) -> str | None:
+        """The model and the method. None for a user's own method, which may read anything."""
+        method, checkpoint = self.cell.method.build(), self.resources.checkpoint(self.cell)
+        if not type(method).__module__.startswith("icl_lab.methods."):
+            return None
+        seed = None if method.in_prompt else self.cell.seed
+        return repr([checkpoint, self.cell.model, device, method, method.settings(checkpoint), seed])
 
     def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
         return score_tokens(self.resources.model(self.cell, device), requests, during)

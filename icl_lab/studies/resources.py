@@ -15,6 +15,7 @@ from icl_lab.prompts.lexicon import allowed_words
 from icl_lab.prompts.pool import Pool
 from icl_lab.prompts.units import SpellingUnit, TokenUnit, Unit
 from icl_lab.studies.backends import Backend, backend_of, backend_of_model
+from icl_lab.studies.remembered import Remembered
 from icl_lab.tasks.examples import Task
 from icl_lab.tasks.loading import load_task
 from icl_lab.tasks.texts import Texts, load_texts
@@ -27,6 +28,7 @@ class Resources:
         self._made: dict[str, Any] = {}
         self._contents: dict[Checkpoint, str | None] = {}
         self._model: tuple[object, Any] | None = None
+        self.remembered = Remembered()
 
     def backend(self, cell: Cell) -> Backend:
         return backend_of(cell)(cell, self)

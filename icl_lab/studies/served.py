@@ -81,8 +81,12 @@ class Served(Backend):
                 logprobs, server.generate(ids, prompt.max_new_tokens) if self.cell.generates else None
             )
 
-        answers = self._run(partial(one, prompts[item]) for batch in batches for item in batch.items)
-        return (list(islice(answers, len(batch.items))) for batch in batches)
+        def compute(wanted: Sequence[Batch]) -> Iterator[list[Answer]]:
+            answers = self._run(partial(one, prompts[item]) for batch in wanted for item in batch.items)
+            return (list(islice(answers, len(batch.items))) for batch in wanted)
+
+        key = repr([self.cell.model, self.cell.generates])
+        return self.resources.remembered.answer(key, prompts, batches, compute)
 
     def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:
         return self._run(partial(scoring.token_logprobs, self._server, request) for request in requests)

@@ -11,7 +11,7 @@ from icl_lab.declarations import Settings
 from icl_lab.errors import UserError
 from icl_lab.files import digest_of as digest_of
 from icl_lab.files import fingerprint
-from icl_lab.runs.work import Row, Step, Work, chunked
+from icl_lab.runs.work import Preview, Row, Step, Work, chunked
 from icl_lab.studies.identity import derive
 from icl_lab.studies.resources import Resources
 
@@ -60,6 +60,10 @@ class Study:
     def prepare(self, cell: Cell, resources: Resources) -> Work:
         """Build and check all inputs, without loading weights."""
         raise NotImplementedError
+
+    def preview(self, cell: Cell, resources: Resources) -> Preview | None:
+        """If there is a quicker way to raise the errors that `prepare` would, and to size its work."""
+        return None
 
 
 class ItemWork:

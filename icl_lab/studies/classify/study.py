@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from icl_lab.config import Cell
-from icl_lab.engine.batching import Batch, plan_batches
+from icl_lab.engine.batching import Batch, common_length, plan_batches
 from icl_lab.errors import UserError, require
 from icl_lab.files import fingerprint
 from icl_lab.methods.answers import Answer, require_findable
@@ -19,7 +20,7 @@ from icl_lab.prompts.builder import Prompt, PromptBuilder
 from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, ciphered_share
 from icl_lab.prompts.seams import is_own_tokenization
 from icl_lab.runs.format import Settings
-from icl_lab.runs.work import Row
+from icl_lab.runs.work import Preview, Row
 from icl_lab.studies.classify.calibration import Blanks, blanked
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
 from icl_lab.studies.corrections import of_classification
@@ -29,6 +30,7 @@ from icl_lab.tasks.examples import Example
 
 log = logging.getLogger(__name__)
 
+SAMPLED = 48  # items that planning builds of a cell with over twice as many
 CHECKED = 3  # prompts that are compared with the tokenizer's own ids
 MIN_COVERAGE = 0.5  # never 1 even in English: punctuation and single letters are not ciphered
 
@@ -93,7 +95,7 @@ class Classify(Study):
             raise UserError(f"method={method.name} cannot generate text. Set scoring=logprob.")
         if cell.scoring == "first_token" and resources.task(cell).answers_are_text:
             raise UserError("scoring=first_token is for labels, and continuations have none. Use logprob.")
-        if resources.task(cell).template.last_cue != resources.task(cell).template.cue:
+        if resources.task(cell).template.stops_short:
             needs = {"scoring=generate": cell.generates, "method=icl": not method.needs_shared}
             require(
                 f"dataset.template={cell.dataset.template} ends its query before the answer's cue, so it",
@@ -121,13 +123,30 @@ class Classify(Study):
     def prepare(self, cell: Cell, resources: Resources) -> "Classification":
         return Classification(self, cell, resources)
 
+    def preview(self, cell: Cell, resources: Resources) -> Preview | None:
+        items, method = queries(cell, resources), cell.method.build()
+        if len(items) <= 2 * SAMPLED or type(self).prepare is not Classify.prepare:
+            return None
+        builder = make_builder(cell, resources)
+        if (risky := builder.likeliest_to_fail(items, alone=not method.in_prompt)) is None:
+            return None
+        Classification(self, cell, resources, risky)
+        chosen = [items[at] for at in np.linspace(0, len(items) - 1, SAMPLED, dtype=int)]
+        work = Classification(self, cell, resources, chosen)
+        warnings = tuple(work.notes["warnings"])
+        return Preview(work.digest, len(items), partial(work.tokens_for, len(items)), warnings)
+
 
 class Classification(ItemWork):
     schema = SCHEMA
 
-    def __init__(self, study: Classify, cell: Cell, resources: Resources) -> None:
+    def __init__(
+        self, study: Classify, cell: Cell, resources: Resources, only: list[Example] | None = None
+    ) -> None:
+        """`only`: some of the cell's items, for a preview."""
         super().__init__(study, cell, resources)
-        builder, items, method = make_builder(cell, resources), queries(cell, resources), cell.method.build()
+        builder, whole, method = make_builder(cell, resources), queries(cell, resources), cell.method.build()
+        items = only or whole
         self._prompts = list(map(builder.build if method.in_prompt else builder.build_alone, items))
         wanted = method.n_held_out, method.needs_context, method.alteration
         self._lessons = None if method.in_prompt else builder.lessons(*wanted)
@@ -143,14 +162,14 @@ class Classification(ItemWork):
             for choices in dict.fromkeys(tuple(prompt.choices) for prompt in self._prompts):
                 require_findable(choices, task.template.cue)
         # Before the cue no label belongs, so the labels' scores there say nothing.
-        self._has_scores = bool(task.marking) or task.template.last_cue == task.template.cue
+        self._has_scores = bool(task.marking) or not task.template.stops_short
         self._has_lengths = cell.scoring == "normalized" or (task.answers_are_text and not task.marking)
         self.digest = digest_of(
             ids for request in requests for ids in (request.prompt, *map(np.array, request.choices))
         )
         self.notes.update(
             inputs=fingerprint([prompt.inputs for prompt in self._prompts]),
-            warnings=self._warnings(builder, items),
+            warnings=self._warnings(builder, whole),
             samples=[sample(builder, items[0])] if method.in_prompt else [],
             classes=None if task.answers_are_text else max((item.choices for item in items), key=len),
         )
@@ -158,6 +177,13 @@ class Classification(ItemWork):
     def plan(self, budget: int) -> list[Batch]:
         batches = plan_batches([prompt.request for prompt in self._prompts], budget)
         return [replace(batch, tokens=self._blanks.joined(batch).tokens) for batch in batches]
+
+    def tokens_for(self, count: int, budget: int) -> int:
+        """About how many tokens `count` items like these would take."""
+        first, *others = (prompt.request.prompt for prompt in self._prompts)
+        shared = min(common_length(first, other) for other in others)
+        own = sum(batch.tokens for batch in self.plan(budget)) - shared
+        return shared + round(own * count / len(self._prompts))
 
     def set_up(self, folder: Path, device: str) -> None:
         if notes := self.resources.backend(self.cell).fit(self._lessons, self._prompts, folder, device):
@@ -221,7 +247,10 @@ class Classification(ItemWork):
     def _warnings(self, builder: PromptBuilder, items: list[Example]) -> list[str]:
         warnings = []
         if cut := [prompt.n_dropped for prompt in self._prompts if prompt.n_dropped]:
-            warnings.append(f"{len(cut)} prompts lost up to {max(cut)} demonstrations to fit the context.")
+            sampled = f"Of {len(self._prompts)} tried, " * (len(self._prompts) < len(items))
+            warnings.append(
+                f"{sampled}{len(cut)} prompts lost up to {max(cut)} demonstrations to fit the context."
+            )
         counts = np.unique([item.label for item in items], return_counts=True)[1]
         if self.cell.balanced_test and counts.min() < len(items) // len(counts):
             warnings.append(
