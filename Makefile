@@ -6,7 +6,7 @@ ARGS ?=
 # PyTorch's build: cpu, cu126, cu129 or cu130. Left empty, the one that is installed stays, or pip's default.
 TORCH =
 TORCH_INDEX = https://download.pytorch.org/whl/$(TORCH)
-# For test-served. By default, conda-forge's is installed.
+# For test-served and bench. By default, conda-forge's is installed.
 LLAMA_SERVER ?= $(VENV)/llama.cpp/bin/llama-server
 
 BIN := $(VENV)/bin
@@ -17,7 +17,7 @@ export ICL_LAB_OUT := $(value OUT)
 # In `make run report ARGS=...`, the keys are the sweep's.
 FILTERS = $(if $(filter run doctor,$(MAKECMDGOALS)),,$(ARGS))
 
-.PHONY: run install python torch doctor tables status report power remove test test-all test-slurm test-served test-install test-lowest check bench
+.PHONY: run install python torch doctor tables status report power remove test test-all test-slurm test-served test-install test-lowest check bench llama-server
 
 run: install
 	$(BIN)/python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6 "output_dir='$$ICL_LAB_OUT'" $(ARGS)
@@ -63,6 +63,8 @@ test-slurm: install
 test-served: install $(LLAMA_SERVER)
 	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/python -m pytest -m served tests/served $(ARGS)
 
+llama-server: $(LLAMA_SERVER)
+
 $(VENV)/llama.cpp/bin/llama-server:
 	@command -v micromamba >/dev/null || { echo "Error: install micromamba, or give LLAMA_SERVER=<its path>." >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(abspath $(VENV))/llama.cpp --override-channels --channel conda-forge \
@@ -85,4 +87,4 @@ check: install
 	$(BIN)/lint-imports
 
 bench: install
-	$(BIN)/python -m benchmarks.run $(ARGS)
+	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/python -m benchmarks.run $(ARGS)

@@ -33,11 +33,13 @@ def new_process() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, mp_context=get_context("spawn"))
 
 
-def trial(source: str, contender: str, requests: Sequence[Request], batch_size: int = 1) -> Trial:
+def trial(
+    source: str, contender: str, requests: Sequence[Request], batch_size: int = 1, dtype: str = "float32"
+) -> Trial:
     """Time one contender on these requests. Loading the model is not timed."""
-    model = _model(source)
+    model = _model(source, dtype)
     if contender == "lm-eval":
-        return _measure(partial(_harness(source), requests, batch_size))
+        return _measure(partial(_harness(source, dtype), requests, batch_size))
     if contender == "i2cl":
         return _measure(partial(contenders.engine, _steered(source), requests))
     work = {
@@ -51,26 +53,26 @@ def trial(source: str, contender: str, requests: Sequence[Request], batch_size: 
 
 def floor_per_token(source: str) -> tuple[float, float]:
     """Seconds per token at the best matrix rate right now, and that rate."""
-    model = _model(source)
+    model = _model(source, "float32")
     rate = floor.matrix_rate(model, rows=CPU.budget, calls=4)
     return floor.flops_per_token(model) / rate, rate
 
 
 @cache
-def _model(source: str) -> PreTrainedModel:
+def _model(source: str, dtype: str) -> PreTrainedModel:
     logging.disable_progress_bar()
-    return load_model(source, None, "float32", "cpu")
+    return load_model(source, None, dtype, "cpu")
 
 
 @cache
-def _harness(source: str) -> contenders.LmEval:
-    return contenders.LmEval(_model(source))
+def _harness(source: str, dtype: str) -> contenders.LmEval:
+    return contenders.LmEval(_model(source, dtype))
 
 
 @cache
 def _steered(source: str) -> PreTrainedModel:
     """A query's cost does not depend on the values injected, so nothing is calibrated."""
-    model = _model(source)
+    model = _model(source, "float32")
     sites = len(additions(model))
     return injected(model, torch.randn(sites, model.config.hidden_size), torch.tensor([[0.01, 1.0]] * sites))
 

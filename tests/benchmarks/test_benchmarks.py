@@ -8,8 +8,9 @@ import torch
 from tokenizers import Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
-from benchmarks import contenders, gpu, run
+from benchmarks import contenders, engine, gpu, sweeps
 from benchmarks.floor import flops_per_token
+from benchmarks.report import table
 from benchmarks.token_file import read_requests, write_requests
 from icl_lab.engine.scoring import score
 from icl_lab.errors import UserError
@@ -35,29 +36,40 @@ def bench(tmp_path):
     vocabulary = Tokenizer(models.WordLevel({str(token): token for token in range(128)}, unk_token="0"))
     PreTrainedTokenizerFast(tokenizer_object=vocabulary, eos_token="2").save_pretrained(tmp_path)
     with ThreadPoolExecutor(1) as thread:
-        yield run.Bench(str(tmp_path), thread, thread)
+        yield engine.Bench(str(tmp_path), thread, thread)
 
 
 def test_the_engine_agrees_with_real_lm_eval(bench):
-    column = run.compare(bench, REQUESTS, run.Size(items=12, compared=9, trial_items=1))
+    column = engine.compare(bench, REQUESTS, engine.Size(items=12, compared=9, trial_items=1))
     assert float(column["largest score difference"]) < 1e-4
-    assert len(run.table({"A": column}).splitlines()) == len(column) + 2
+    assert len(table({"A": column}).splitlines()) == len(column) + 2
 
 
 def test_the_deciphering_benchmark_compares_the_same_scores(bench, monkeypatch):
-    assert float(run.deciphering(bench, long_requests())["largest score difference"]) < 1e-4
+    assert float(engine.deciphering(bench, long_requests())["largest score difference"]) < 1e-4
     right = contenders.every_token
     monkeypatch.setattr(contenders, "every_token", lambda *args: right(*args) + 0.002)
     with pytest.raises(UserError, match="differ by"):
-        run.deciphering(bench, long_requests())
+        engine.deciphering(bench, long_requests())
 
 
 @pytest.mark.parametrize("error", [0.002, np.nan])
 def test_the_cpu_benchmark_fails_on_wrong_scores(bench, error, monkeypatch):
-    engine = contenders.engine
-    monkeypatch.setattr(contenders, "engine", lambda *args: engine(*args) + error)
+    right = contenders.engine
+    monkeypatch.setattr(contenders, "engine", lambda *args: right(*args) + error)
     with pytest.raises(UserError, match="differ by"):
-        run.compare(bench, REQUESTS[:3], run.Size(items=3, compared=3, trial_items=1))
+        engine.compare(bench, REQUESTS[:3], engine.Size(items=3, compared=3, trial_items=1))
+
+
+def test_the_bfloat16_benchmark_finds_a_small_error(bench):
+    column = engine.reduced(bench, REQUESTS[:2], [REQUESTS[at] for at in (0, 5, 9, 10)])
+    assert 0 < float(column["score error, mean (largest)"].split()[0]) < 0.2
+
+
+def test_a_command_that_fails_is_not_timed(tmp_path):
+    launch = sweeps.Launcher(sweeps.ROOT, tmp_path, None)
+    with pytest.raises(UserError, match="not a config key"):
+        launch("shufle=0.5")
 
 
 def test_the_gpu_benchmark_runs_at_tiny_size(tmp_path, capsys, monkeypatch):

@@ -19,6 +19,11 @@ HOST = torch.device("cpu")
 MEMORY = 80 << 30
 NAME = "Pretend H100"
 INDEXING = {"__getitem__", "__setitem__", "index_put", "index_put_"}
+# The host needs their result, or its size.
+WAITING = {
+    *("item", "tolist", "__bool__", "__int__", "__float__", "__index__", "equal", "allclose"),
+    *("nonzero", "unique", "masked_select", "bincount"),
+}
 # These cross devices by design, or read only a shape from their second tensor.
 ANYWHERE = {"copy_", "view_as", "expand_as", "reshape_as", "__set__", "_has_compatible_shallow_copy_type"}
 
@@ -43,6 +48,8 @@ class Gpus(TorchFunctionMode):
         super().__init__()
         self.count, self.current = count, 0
         self.calls = Counter()  # by (operation, GPU)
+        self.kernels = Counter()  # those of them that write a tensor, and so are no view
+        self.waits = Counter()  # by operation: where the host would wait for a GPU
 
     def named(self, device):
         device = torch.device(f"cuda:{device}" if isinstance(device, int) else device)
@@ -57,6 +64,8 @@ class Gpus(TorchFunctionMode):
         name, kwargs = func.__name__, dict(kwargs or {})
         if func is torch.device and args and isinstance(args[0], int):
             return self.named(args[0])
+        if name == "copy_" and len(stored(args)) == 2 and home(args[0]).type != home(args[1]).type:
+            self.waits[name] += not kwargs.get("non_blocking")
         if func is torch.device or name in ANYWHERE or name == "_parse_to":
             return func(*args, **kwargs)
         if name.startswith("_foreach_"):  # the optimizers first sort these tensors by their real device
@@ -70,18 +79,31 @@ class Gpus(TorchFunctionMode):
             if own.type == "cuda":
                 raise TypeError(f"{name} needs a tensor on the CPU, and this one is on {own}")
             if name == "pin_memory":
-                return args[0].clone()
+                pinned = args[0].clone()
+                pinned.untyped_storage().pinned = True
+                return pinned
         kwargs.pop("pin_memory", None)
         if kwargs.get("device") is not None:
             target = self.named(kwargs["device"])
             made = func(*args, **kwargs | {"device": HOST if target.type == "cuda" else target})
             if name in ("as_tensor", "asarray"):  # which may be their argument's own memory
                 return self.transfer("to", home(made), made, target)
+            self.waits[name] += target.type == "cuda" and name == "tensor"
             return settle(made, target)
         device = self.meeting_place(name, args, kwargs)
+        result = func(*args, **kwargs)
         if device.type == "cuda":
-            self.calls[name, device.index] += 1
-        return settle(func(*args, **kwargs), device)
+            self.count_call(name, device, args, result)
+        return settle(result, device)
+
+    def count_call(self, name, device, args, result):
+        self.calls[name, device.index] += 1
+        indices = stored(args[1]) if name in INDEXING else []
+        self.waits[name] += name in WAITING or any(x.dtype == torch.bool or home(x) == HOST for x in indices)
+        given = {x.untyped_storage().data_ptr() for x in stored(args)}
+        new = any(x.untyped_storage().data_ptr() not in given for x in stored(result))
+        in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
+        self.kernels[name] += (new or in_place) and "empty" not in name
 
     def attribute(self, getter, tensor, own):
         if own.type != "cuda":
@@ -102,6 +124,8 @@ class Gpus(TorchFunctionMode):
         else:
             target, dtype, *_ = torch._C._nn._parse_to(*args, **kwargs)
             target = own if target is None else self.named(target)
+        queued = kwargs.get("non_blocking") and getattr(tensor.untyped_storage(), "pinned", False)
+        self.waits[how] += {own.type, target.type} == {"cpu", "cuda"} and not queued
         moved = tensor.to(HOST if target.type == "cuda" else target, dtype, copy=copy or target != own)
         return settle(moved, target)
 
@@ -123,7 +147,7 @@ class Gpus(TorchFunctionMode):
 @contextmanager
 def pretend_gpus(count=1):
     gpus = Gpus(count)
-    finished = SimpleNamespace(synchronize=lambda: None)
+    finished = SimpleNamespace(synchronize=lambda: gpus.waits.update(["synchronize"]))
     constants = {
         "is_available": count > 0,
         "device_count": count,

@@ -10,13 +10,15 @@ import torch
 from accelerate.state import AcceleratorState
 from transformers import PreTrainedModel
 
+from benchmarks.calls import per_batch
 from icl_lab.cli.compose import CONF
 from icl_lab.engine.loading import load_model
 from icl_lab.engine.spreading import spread_over
 from icl_lab.errors import UserError
+from tests.engine.cases import mixed_requests
 from tests.gpu.pretend import NAME, pretend_gpus
 from tests.support import SHORT_TRIALS, assert_same_rows, run_generated, slow_unless
-from tests.tiny_models import ARCHITECTURES, tiny_model
+from tests.tiny_models import ARCHITECTURES, RELATIVES, tiny_model
 
 METHODS = sorted(path.stem for path in (CONF / "method").glob("*.yaml") if "transfer" not in path.stem)
 TRAINED = ("i2cl", "noise_vector", "lora", "ia3", "prompt_tuning")
@@ -104,6 +106,21 @@ def test_a_gpu_takes_bfloat16_and_stays_near_float32(lab, tmp_path, overrides):
         assert lab.run(*overrides, "limit=4", "device=auto") == 0
     rounded, exact = (np.array([row["logprobs"] for row in each.rows()]) for each in (lab, on_cpu))
     assert provenance(lab)["dtype"] == "bfloat16" and 0 < np.abs(rounded - exact).max() < 0.5
+
+
+def test_the_pretence_counts_where_the_host_waits():
+    with pretend_gpus() as gpus:
+        x = torch.ones(3).pin_memory().to("cuda", non_blocking=True)
+        x = (x * 2)[:2].view(1, 2)
+        assert (gpus.waits.total(), gpus.kernels.total()) == (0, 1)
+        x.cpu(), x.sum().item(), bool(x.any()), x[x > 0], torch.ones(2).to("cuda")
+        assert gpus.waits.total() == 5
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES + RELATIVES)
+def test_the_host_waits_once_for_each_batch(architecture, tmp_path):
+    tiny_model(architecture).save_pretrained(tmp_path)
+    assert per_batch(str(tmp_path), mixed_requests(), 100)["waits for the GPU a batch"] == 1
 
 
 def test_fewer_gpus_than_asked_for_are_named(tmp_path, caplog):

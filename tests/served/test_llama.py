@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from transformers import AutoModelForCausalLM
 
+from benchmarks.llama import LlamaServer, write_gguf
 from icl_lab.api import load_table
 from icl_lab.engine.requests import Request
 from icl_lab.engine.scoring import score_plain
@@ -15,7 +16,6 @@ from icl_lab.errors import UserError
 from icl_lab.served.connection import Connection
 from icl_lab.served.dialects import dialect_for
 from icl_lab.served.scoring import choice_logprobs
-from tests.served.llama import LlamaServer, write_gguf
 from tests.support import assert_same_rows, assert_scored_by, wait_until
 from tests.tiny_models import tiny_model
 

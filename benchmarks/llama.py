@@ -4,18 +4,19 @@ import json
 import os
 import socket
 import subprocess
+import time
+from pathlib import Path
+from typing import Any
 from urllib.error import URLError
 from urllib.request import urlopen
 
 import gguf
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.support import wait_until
-
 EXACT = ("-ctk", "f32", "-ctv", "f32", "-fa", "off")
 
 
-def write_gguf(source, path):
+def write_gguf(source: str | Path, path: Path) -> Path:
     """`source` is a Llama model with SmolLM2's tokenizer."""
     model = AutoModelForCausalLM.from_pretrained(source, dtype="float32")
     config, file = model.config, gguf.GGUFWriter(path, "llama")
@@ -44,7 +45,7 @@ def write_gguf(source, path):
     for name, weight in model.state_dict().items():
         if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, transformers the two halves
             weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        file.add_tensor(names.get_name(name, try_suffixes=(".weight",)), weight.numpy())
+        file.add_tensor(str(names.get_name(name, try_suffixes=(".weight",))), weight.numpy())
     file.write_header_to_file()
     file.write_kv_data_to_file()
     file.write_tensors_to_file()
@@ -52,31 +53,38 @@ def write_gguf(source, path):
     return path
 
 
-def free_port():
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
 
 
 class LlamaServer:
-    def __init__(self, file, *options):
+    def __init__(self, file: Path, *options: str) -> None:
+        """`options` come last, and so replace ours."""
         self.port, self.file, self.options = free_port(), file, options
         self.url = f"http://127.0.0.1:{self.port}/v1"
 
-    def __enter__(self):
+    def __enter__(self) -> "LlamaServer":
         command = [os.environ["LLAMA_SERVER"], "--host", "127.0.0.1", "--port", str(self.port), *EXACT]
         command += ["-m", str(self.file), "--alias", "tiny", "-np", "2", "-t", "1", *self.options]
         with self.file.with_suffix(".log").open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
-        wait_until(self._is_up)
+        deadline = time.monotonic() + 240
+        while not self._is_up():
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.__exit__()
+                raise RuntimeError(
+                    f"llama-server did not start: {self.file.with_suffix('.log').read_text()[-2000:]}"
+                )
+            time.sleep(0.2)
         return self
 
-    def __exit__(self, *_):
+    def __exit__(self, *_: Any) -> None:
         self.process.kill()
         self.process.wait()
 
-    def _is_up(self):
-        assert self.process.poll() is None, self.file.with_suffix(".log").read_text()[-2000:]
+    def _is_up(self) -> bool:
         try:
             return urlopen(f"http://127.0.0.1:{self.port}/health", timeout=5).status == 200
         except (URLError, ConnectionError):
