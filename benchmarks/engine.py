@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -51,8 +52,7 @@ class Bench:
 
 def compare(bench: Bench, requests: Sequence[Request], size: Size) -> dict[str, str]:
     """One column of the report."""
-    tried = {n: bench.time("lm-eval", requests[: size.trial_items], n).seconds for n in BATCH_SIZES}
-    batch_size = min(tried, key=tried.__getitem__)
+    batch_size = _best_batch_size(bench, requests[: size.trial_items], "float32")
 
     engine, harness, loop, floors = [], [], [], []
     generated: list[Request] = []
@@ -103,6 +103,10 @@ def compare(bench: Bench, requests: Sequence[Request], size: Size) -> dict[str, 
     } | peer
 
 
+def _best_batch_size(bench: Bench, requests: Sequence[Request], dtype: str) -> int:
+    return min(BATCH_SIZES, key=lambda size: bench.time("lm-eval", requests, size, dtype).seconds)
+
+
 def _ask(server: Echoing, requests: Sequence[Request]) -> Trial:
     """As `model=served` does."""
     start = time.perf_counter()
@@ -115,7 +119,17 @@ def reduced(bench: Bench, requests: Sequence[Request], queries: Sequence[Request
     contenders = [("engine", "bfloat16"), ("lm-eval", "float32"), ("lm-eval", "bfloat16")]
     for name, dtype in contenders:
         bench.time(name, queries[:1], dtype=dtype)
-    ours, exact, rounded = (bench.time(name, requests, dtype=dtype).seconds for name, dtype in contenders)
+    runs = [
+        partial(
+            bench.time,
+            name,
+            requests,
+            _best_batch_size(bench, requests[:4], dtype) if name == "lm-eval" else 1,
+            dtype,
+        )
+        for name, dtype in contenders
+    ]
+    ours, exact, rounded = np.mean([[run().seconds for run in runs] for _ in range(ROUNDS)], axis=0)
     right, found = (
         np.reshape(np.asarray(bench.time("engine", queries, dtype=dtype).scores), (len(queries), -1))
         for dtype in ("float32", "bfloat16")

@@ -82,7 +82,7 @@ def decipher(args: argparse.Namespace) -> Columns:
 
 def bfloat16(args: argparse.Namespace) -> Columns:
     """Where it is only emulated, fewer items are timed."""
-    counts = {"A": SIZES["A"].items if has_bfloat16() else 2, "B": ROUNDED_ITEMS}
+    counts = {"A": SIZES["A"].items if has_bfloat16() else 1, "B": ROUNDED_ITEMS}
     timed, compared = (build_requests(name, n, args.model, args.data_dir) for name, n in counts.items())
     with _bench(args.model) as bench:
         return {"bfloat16": engine.reduced(bench, timed, compared)}

@@ -34,7 +34,7 @@ class Launcher:
     def __call__(self, *words: str, fails: bool = False) -> float:
         """The seconds that a sweep takes."""
         data = [f"data_dir='{Path(self.data_dir).absolute()}'"] if self.data_dir else []
-        return self.command(*words, f"output_dir='{self.out}'", *data, fails=fails)
+        return self.command(*words, "~site", f"output_dir='{self.out}'", *data, fails=fails)
 
     def command(self, *words: str, fails: bool = False) -> float:
         environment = os.environ | {"PYTHONPATH": str(self.code)}

@@ -98,6 +98,7 @@ def _measure(job: Job, resources: Resources) -> Job:
     study, budget = cell.study.build(), cell.batch_tokens or default_budget(cell.device)
     # Saved rows count only if they were made from the very same prompts, and a sample cannot tell.
     if not RunStore(job.folder).has_parts() and (preview := study.preview(cell, resources)):
+        preview.check()
         _warn(job, preview.warnings)
         tokens = preview.tokens(budget) if backend_of(cell).computes else 0
         known = {"digest": preview.digest, "items": preview.items, "warnings": preview.warnings}

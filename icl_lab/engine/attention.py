@@ -47,7 +47,7 @@ class Layer(NamedTuple):
     scale: float
     window: int | None
     cap: float | None
-    is_last: bool
+    is_last: bool  # and so needed only at the rows that are read
 
 
 @dataclass
@@ -108,7 +108,7 @@ def _hand_over(
     attention_mask: None,
     *,
     one_pass: Pass,
-    last_attention: torch.nn.Module,
+    last_attention: torch.nn.Module | None,
     scaling: float,
     sliding_window: int | None = None,
     softcap: float | None = None,

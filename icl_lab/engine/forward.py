@@ -47,13 +47,14 @@ class Forward:
         if self.is_fused():
             return fused.hidden_states(model, self._copy(fused.weights_of), one_pass, tokens, positions, read)
         last = blocks(model)[-1]
+        partial = None if is_watched(last) else attention_of(last)
         with tree_attention(model), _only_at(last.get_submodule("mlp"), read), self._copy(fast_linear_layers):
             output = model.base_model(
                 input_ids=tokens[None],
                 position_ids=positions[None],
                 use_cache=False,
                 one_pass=one_pass,
-                last_attention=attention_of(last),
+                last_attention=partial,
             )
         hidden = output[0]
         return hidden[0, read.to(hidden.device)]

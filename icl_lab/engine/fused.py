@@ -5,6 +5,7 @@ model's time. Here the norms' weights are folded into the next matrix, a rotatio
 and the rest works in place.
 """
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -31,16 +32,24 @@ Linear = Callable[[Tensor], Tensor]
 
 
 def can_fuse(model: Any) -> bool:
-    """Only blocks of nothing but transformers' own parts: no adapter, and nothing quantized."""
+    """Only blocks of nothing but transformers' own parts: no adapter, no patch, and nothing quantized."""
     family = type(model).__name__.removesuffix("ForCausalLM")
     if family not in FAMILIES or not may_copy(blocks(model)):
         return False
     expected = {name: kind.format(family) for name, kind in PARTS.items()}
-    return all(
-        {name: type(part).__name__ for name, part in block.named_modules()} == expected
-        and all(type(part).__module__.startswith(("transformers.", "torch.nn.")) for part in block.modules())
-        for block in blocks(model)
-    )
+    if any({n: type(part).__name__ for n, part in b.named_modules()} != expected for b in blocks(model)):
+        return False
+    home = sys.modules[type(model).__module__]
+    skipped = {type(part).forward for part in (model.base_model, *blocks(model).modules())}
+    return all(map(_is_original, [*skipped, home.apply_rotary_pos_emb, home.rotate_half]))
+
+
+def _is_original(function: Any) -> bool:
+    """By where its code was written, since a patch may take the name of what it replaces."""
+    packages = filter(None, map(sys.modules.get, ("transformers", "torch", "kernels")))
+    homes = tuple(folder for package in packages for folder in package.__path__)
+    code = getattr(getattr(function, "forward", function), "__code__", None)  # kernels makes modules of some
+    return code is not None and code.co_filename.startswith(homes)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from icl_lab.errors import UserError
 Spelling = tuple[int, ...]
 
 MAX_CACHED_BYTES = 2 << 30  # of keys and values at once, on a CPU
+SAFE_TOKENS = 8192  # likewise on the safe path, which also reads all prompts in one pass
 
 
 @dataclass
@@ -47,14 +48,17 @@ def sample_paths(
     Each token is drawn among those that continue a spelling, with the row's own generator.
     """
     speller, paths = _Speller(spellings, length, temperature), [Path(rng) for rng in rngs]
+    room = prompts.shape[1] + speller.most_tokens
+    parts = np.array_split(np.arange(len(paths)), _parts(model, len(paths), room))
     if not can_pack(model):
-        _generate(model, prompts, paths, speller)
+        for rows in parts:
+            _generate(model, prompts[rows], [paths[row] for row in rows], speller)
         return paths
     if model.device.type == "cpu":
         reuse_freed_memory()
-    forward, room = Forward(model, dense=True), prompts.shape[1] + speller.most_tokens
+    forward = Forward(model, dense=True)
     with evaluating(model):
-        for rows in np.array_split(np.arange(len(paths)), _parts(model, len(paths), room)):
+        for rows in parts:
             _continue(forward, prompts[rows], [paths[row] for row in rows], speller, Rows(len(rows), room))
     return paths
 
@@ -112,8 +116,12 @@ def _parts(model: Any, count: int, room: int) -> int:
     """A GPU says when its memory is full, and the caller then asks for fewer paths. A CPU does not."""
     if model.device.type != "cpu":
         return 1
-    needed = count * room * (cache_size(model) or 0) * model.dtype.itemsize
-    return min(count, max(1, -(-needed // MAX_CACHED_BYTES)))
+    fitting = (
+        MAX_CACHED_BYTES // ((cache_size(model) or 1) * model.dtype.itemsize)
+        if can_pack(model)
+        else SAFE_TOKENS
+    )
+    return -(-count // max(1, fitting // room))
 
 
 def _continue(

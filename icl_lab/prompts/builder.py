@@ -257,16 +257,22 @@ class PromptBuilder:
             return overflow.fewest_dropped(len(draft.demos), [fits(self.cipher)])
         return overflow.fewest_dropped(len(draft.demos), list(map(fits, STEADY)), list(map(fits, CHANCY)))
 
-    def likeliest_to_fail(self, queries: Sequence[Example], alone: bool) -> list[Example] | None:
-        """If these prompts can be built, so can all. None where only building them can tell."""
-        if not self._keeps_lengths or self.labels.differs_by_item:
-            return None
+    @property
+    def is_foreseeable(self) -> bool:
+        """Whether a prompt's length is known without building it."""
+        return self._keeps_lengths and not self.labels.differs_by_item
+
+    def likeliest_to_fail(self, queries: Sequence[Example], alone: bool) -> list[Example]:
+        """If these prompts can be built, and `is_foreseeable`, so can all."""
         room = None if alone or self._shares_demos or self.cell.overflow == "drop" else self.max_length
         if room and (words := self._draft(queries[0]).words):
             room -= self.cell.shots * max(len(self.pool.encoder.answer(word).ids) for word in words)
         if room is not None:
             room -= len(self.frame.head.ids) + len(self.frame.tail.ids)
-        return overflow.likeliest_to_fail(self.pool, queries, self.cell.shots, room, self._sizes_shown)
+        lengths = [asked + self._to_answer(longest) for asked, longest in map(self.pool.length, queries)]
+        return overflow.likeliest_to_fail(
+            self.pool, queries, np.array(lengths), self.cell.shots, room, self._sizes_shown
+        )
 
     def _sizes_shown(self, query: Example) -> int:
         """About how many tokens this query's demonstrations take."""
@@ -282,12 +288,13 @@ class PromptBuilder:
         return tuple((task.answers or self._choices(draft, task.pool[at]))[label] for at, label in pairs)
 
     def _length(self, request: Request) -> int:
-        answer = max(len(choice) for choice in request.choices)
-        return len(request.prompt) + (self._new_tokens(request) if self.cell.generates else answer)
+        return len(request.prompt) + self._to_answer(max(map(len, request.choices)))
 
-    def _new_tokens(self, request: Request) -> int:
+    def _to_answer(self, longest: int) -> int:
+        return self._new_tokens(longest) if self.cell.generates else longest
+
+    def _new_tokens(self, longest: int) -> int:
         """A free answer must be seen to end, and the model may cut it into more tokens than we do."""
-        longest = max(map(len, request.choices))
         return max(MAX_NEW_TOKENS, longest + longest // 2 + 2 if self._free else longest)
 
     def _write(self, draft: _Draft, cipher: Cipher, dropped: int, mark_covered: bool = False) -> Prompt:
@@ -331,7 +338,7 @@ class PromptBuilder:
             demo_labels=tuple(shown),
             demo_ends=np.cumsum([len(piece.ids) for piece in pieces])[2::2],
             n_dropped=dropped,
-            max_new_tokens=self._new_tokens(request),
+            max_new_tokens=self._new_tokens(max(map(len, request.choices))),
             marking=pool.task.marking,
             demo_answers=answers,
         )

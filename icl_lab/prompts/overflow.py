@@ -28,21 +28,29 @@ def fewest_dropped(count: int, steady: Sequence[Fits], chancy: Sequence[Fits] = 
 
 
 def likeliest_to_fail(
-    pool: Pool, queries: Sequence[Example], shots: int, room: int | None, shown: Callable[[Example], int]
+    pool: Pool,
+    queries: Sequence[Example],
+    lengths: np.ndarray,
+    shots: int,
+    room: int | None,
+    shown: Callable[[Example], int],
 ) -> list[Example]:
     """If these queries' prompts can be built, so can the others', provided that no cipher changes a length.
 
-    `shown` counts a query's demonstrations' tokens. It is asked only if the longest possible prompt could
-    take more than `room`, which is None where demonstrations are the same for all or may be left out.
+    `lengths` are the queries' own, and `shown` counts a query's demonstrations' tokens. `room` is None where
+    demonstrations are the same for all or may be left out.
     """
-    lengths = np.array(list(map(pool.length, queries)))
     if room is not None and shots:
-        answers = (len(pool.encoder.answer(text).ids) for text in pool.task.answers)
-        longest = np.sort(pool.lengths)[-shots:] + max(answers, default=0) + SLACK_EACH
-        if lengths.max() + longest.sum() + SLACK > room:
-            lengths += list(map(shown, queries))
+        few = len(queries) * shots < len(pool)  # quicker to read than the whole pool
+        if few or lengths.max() + _most_shown(pool, shots) > room:
+            lengths = lengths + list(map(shown, queries))
     found = [queries[at] for at in np.argsort(-lengths, kind="stable")[:LONGEST]]
     found.append(max(queries, key=lambda query: len(pool.twins(query))))  # it has the smallest pool
     if not pool.task.answers_are_text:
         return found + list({query.choices: query for query in queries}.values())
     return found + [query for query in queries if pool.confuses(query.choices)]
+
+
+def _most_shown(pool: Pool, shots: int) -> int:
+    free = max((len(pool.encoder.answer(text).ids) for text in pool.task.answers), default=0)
+    return int((np.sort(pool.lengths)[-shots:] + free + SLACK_EACH).sum()) + SLACK

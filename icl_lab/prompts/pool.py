@@ -20,7 +20,7 @@ class Pool:
         self.task, self.encoder, self._unit = task, encoder, unit
         self._passages: dict[int, Passage] = {}
         self.read = lru_cache(RECENT)(self._read)
-        self._lengths: dict[Example, int] = {}
+        self._lengths: dict[Example, tuple[int, int]] = {}
 
     def __len__(self) -> int:
         return len(self.task.pool)
@@ -47,17 +47,17 @@ class Pool:
         shape = (len(self), len(self._unit.alphabet.names))
         return sparse.csc_array((np.ones(len(rows), np.int32), (rows, np.concatenate(symbols))), shape)
 
-    def length(self, query: Example) -> int:
-        """In tokens, behind a demonstration and with its longest choice."""
+    def length(self, query: Example) -> tuple[int, int]:
+        """Its tokens behind a demonstration, and those of its longest choice."""
         if query not in self._lengths:
             template = self.task.template
             asked = self.encoder.encode(_text(query, template.separator, template.cue, False))
-            self._lengths[query] = len(asked.ids) + self._longest(query.choices)
+            self._lengths[query] = len(asked.ids), self._longest(query.choices)
         return self._lengths[query]
 
     @cached_property
     def lengths(self) -> np.ndarray:
-        """Likewise, of every pool example."""
+        """The sum of both, for every pool example."""
         self._read_all()
         passages = (len(self._passages[position].tokens.ids) for position in range(len(self)))
         return np.add(list(passages), [self._longest(example.choices) for example in self.task.pool])

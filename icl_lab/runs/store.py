@@ -6,12 +6,14 @@ So two jobs on one cell cannot corrupt it, even where the file system has no loc
 
 import io
 import logging
+import pickle
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +60,7 @@ class RunStore:
     def save_config(self, config: dict[str, Any], settings: Settings) -> None:
         if read_json(self.folder / PLANNED) != settings:
             write_json(self.folder / PLANNED, settings, lasting=False)
-        text = yaml.dump(config, Dumper=yaml.CSafeDumper, sort_keys=False).encode()
+        text = _as_yaml(pickle.dumps(config))
         with suppress(OSError):
             if (self.folder / CONFIG).read_bytes() == text:
                 return
@@ -124,6 +126,12 @@ class Parts:
     def item_ids(self, quiet: bool = False) -> set[int]:
         """With `quiet`, damaged parts are passed over but neither reported nor set aside."""
         return {item for table in self.read(quiet) for item in table["item_id"].to_pylist()}
+
+
+@lru_cache(1024)
+def _as_yaml(pickled: bytes) -> bytes:
+    """A cell's config is saved when it is announced and again when it starts, and this is slow."""
+    return yaml.safe_dump(pickle.loads(pickled), sort_keys=False).encode()
 
 
 def _each_item_once(tables: Sequence[pa.Table]) -> pa.Table:

@@ -51,6 +51,7 @@ class Preview:
     items: int
     tokens: Callable[[int], int]  # about, for a budget
     warnings: tuple[str, ...]
+    check: Callable[[], None]  # raises the errors of the other items
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class Served(Backend):
             answers = self._run(partial(one, prompts[item]) for batch in wanted for item in batch.items)
             return (list(islice(answers, len(batch.items))) for batch in wanted)
 
-        key = repr([self.cell.model, self.cell.generates])
+        key = repr([self.cell.model, self.cell.generates, self._record])
         return self.resources.remembered.answer(key, prompts, batches, compute)
 
     def predict(self, requests: Iterable[Request], device: str, during: During) -> Iterator[np.ndarray]:

@@ -19,7 +19,7 @@ def planned(lab, *overrides):
     return job
 
 
-@pytest.mark.parametrize("how", ["seed=0", "seed=1", "sampling=fixed", "labels=unrelated", "method=i2cl"])
+@pytest.mark.parametrize("how", ["seed=0", "shots=2", "sampling=fixed", "labels=unrelated", "method=i2cl"])
 def test_a_single_prompt_that_is_too_long_is_found(lab, monkeypatch, how):
     monkeypatch.setattr(study, "SAMPLED", 2)
     cell = lab.cell("limit=null", how)
@@ -31,7 +31,21 @@ def test_a_single_prompt_that_is_too_long_is_found(lab, monkeypatch, how):
     assert planned(lab, how, f"model.max_length={most + 20 * ('method' in how)}").previewed
 
 
-@pytest.mark.parametrize("how", ["sampling=priority", "sampling=fixed", "calibration=contextual"])
+def test_a_long_free_answer_is_found_among_longer_questions(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr(study, "SAMPLED", 2)
+    rows = [f"{'the ' * 60}{number},yes" for number in range(12)]
+    rows.insert(4, f"what,{'the ' * 52}end")
+    (tmp_path / "test.csv").write_text("\n".join(["text,answer", *rows]))
+    (tmp_path / "train.csv").write_text("text,answer\na,yes\nb,no")
+    files = [f"dataset.{split}='{tmp_path / split}.csv'" for split in ("train", "test")]
+    words = "dataset=file", *files, "dataset.answer_column=answer", "shots=0"
+    lengths = sorted(len(p.request.prompt) + p.max_new_tokens for p in lab.prompts(*words, "limit=null"))
+    assert lengths[-1] > lengths[-2]
+    with pytest.raises(UserError, match="Item 4 needs"):
+        planned(lab, *words, f"model.max_length={lengths[-2]}")
+
+
+@pytest.mark.parametrize("how", ["sampling=priority", "sampling=fixed"])
 def test_the_tokens_are_about_right(lab, monkeypatch, how):
     quick = planned(lab, how, "shots=8", "batch_tokens=2048")
     monkeypatch.setattr(study, "SAMPLED", 1000)
@@ -40,7 +54,9 @@ def test_the_tokens_are_about_right(lab, monkeypatch, how):
     assert quick.tokens == pytest.approx(exact.tokens, rel=0.15)
 
 
-@pytest.mark.parametrize("how", ["retokenize=true", "cipher.unit=word", "labels=abstract"])
+@pytest.mark.parametrize(
+    "how", ["retokenize=true", "cipher.unit=word", "labels=abstract", "calibration=contextual"]
+)
 def test_prompts_whose_lengths_cannot_be_foreseen_are_all_built(lab, how):
     assert not planned(lab, how).previewed
 

@@ -1,11 +1,14 @@
+from functools import wraps
+
 import pytest
 import torch
 from peft import LoraConfig, inject_adapter_in_model
+from transformers.models.llama import modeling_llama as llama
 
 from icl_lab.engine import cpu, fused
 from icl_lab.engine.batching import plan_batches
 from icl_lab.engine.scoring import score
-from tests.engine.cases import distance, mixed_requests, plain_all, score_all
+from tests.engine.cases import distance, mixed_requests, plain_all, request, score_all
 from tests.tiny_models import tiny_model
 
 pytestmark = pytest.mark.skipif(not cpu.has_onednn(), reason="blocks are fused on x86 only")
@@ -47,6 +50,29 @@ def test_a_changed_block_runs_its_own_code(change):
     change(model)
     after = score_all(model, REQUESTS, 100)
     assert distance(after, plain_all(model, REQUESTS)) < 1e-4 < distance(after, before)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "patched"),
+    [
+        (llama.LlamaMLP, "forward", lambda _, x: x),
+        (llama, "apply_rotary_pos_emb", lambda query, key, *_: (query, key)),
+        (llama, "rotate_half", lambda x: x),
+    ],
+)
+def test_a_patch_of_transformers_acts_on_the_scores(owner, name, patched, monkeypatch):
+    model = tiny_model("llama")
+    before = score_all(model, REQUESTS, 100)
+    monkeypatch.setattr(owner, name, wraps(getattr(owner, name))(patched))
+    after = score_all(model, REQUESTS, 100)
+    assert distance(after, plain_all(model, REQUESTS)) < 1e-4 < distance(after, before)
+
+
+def test_a_hook_sees_the_last_attention_whole():
+    model, outputs = tiny_model("llama"), []
+    model.model.layers[-1].self_attn.register_forward_hook(lambda _, __, output: outputs.append(output[0]))
+    score_all(model, [request(list(range(100)) * 4, [4])], 1000)
+    assert outputs[0].any(dim=-1).all()
 
 
 def test_a_hook_may_come_between_two_batches_of_one_prefix():

@@ -37,12 +37,13 @@ def test_batched_cached_sampling_equals_the_plain_loop(architecture):
     assert len({tuple(path.values) for path in paths}) == 3
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2"])
+@pytest.mark.parametrize("architecture", ["llama", "mistral", "gemma2", "bloom"])
 @pytest.mark.parametrize("spellings", [[(4, 5, 9), (4, 6, 9)], [(4, 5, 9, 9), (4, 6, 9)], [(4, 9)]])
 def test_forced_tokens_cut_prompts_and_little_memory_change_no_path(architecture, spellings, monkeypatch):
     model = tiny_model(architecture, vocab_size=12)
     monkeypatch.setattr(devices, "CPU", devices.Tuning(budget=8, tile=16, causal_from=20, ahead=0))
     monkeypatch.setattr(sampling, "MAX_CACHED_BYTES", 15_000)
+    monkeypatch.setattr(sampling, "SAFE_TOKENS", 60)
     paths = sample_paths(model, PROMPTS, spellings, 5, [np.random.default_rng(row) for row in range(3)])
     for row, path in enumerate(paths):
         values, invalid = plain(model, PROMPTS[row], 5, np.random.default_rng(row), 1, spellings)

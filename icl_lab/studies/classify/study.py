@@ -128,13 +128,16 @@ class Classify(Study):
         if len(items) <= 2 * SAMPLED or type(self).prepare is not Classify.prepare:
             return None
         builder = make_builder(cell, resources)
-        if (risky := builder.likeliest_to_fail(items, alone=not method.in_prompt)) is None:
+        if not builder.is_foreseeable or cell.calibration != "none":  # a blank can be longer than its query
             return None
-        Classification(self, cell, resources, risky)
+
+        def check() -> None:
+            Classification(self, cell, resources, builder.likeliest_to_fail(items, not method.in_prompt))
+
         chosen = [items[at] for at in np.linspace(0, len(items) - 1, SAMPLED, dtype=int)]
         work = Classification(self, cell, resources, chosen)
         warnings = tuple(work.notes["warnings"])
-        return Preview(work.digest, len(items), partial(work.tokens_for, len(items)), warnings)
+        return Preview(work.digest, len(items), partial(work.tokens_for, len(items)), warnings, check)
 
 
 class Classification(ItemWork):
