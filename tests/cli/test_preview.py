@@ -14,6 +14,11 @@ from icl_lab.studies.classify import study
 from tests.support import assert_same_rows
 
 
+@pytest.fixture(autouse=True)
+def small_cells_too(monkeypatch):
+    monkeypatch.setattr(study, "MOST_PLANNED", 10)
+
+
 def planned(lab, *overrides):
     (job,) = plan_jobs([lab.cell("limit=null", *overrides)], lab.shared, 1)
     return job
@@ -48,7 +53,7 @@ def test_a_long_free_answer_is_found_among_longer_questions(lab, tmp_path, monke
 @pytest.mark.parametrize("how", ["sampling=priority", "sampling=fixed"])
 def test_the_tokens_are_about_right(lab, monkeypatch, how):
     quick = planned(lab, how, "shots=8", "batch_tokens=2048")
-    monkeypatch.setattr(study, "SAMPLED", 1000)
+    monkeypatch.setattr(study, "MOST_PLANNED", 1000)
     exact = planned(lab, how, "shots=8", "batch_tokens=2048")
     assert quick.previewed and not exact.previewed and quick.items == exact.items == 120
     assert quick.tokens == pytest.approx(exact.tokens, rel=0.15)
@@ -64,7 +69,7 @@ def test_prompts_whose_lengths_cannot_be_foreseen_are_all_built(lab, how):
 def test_the_run_is_that_of_a_full_plan(lab, tmp_path, monkeypatch, caplog):
     words = "limit=null", "overflow=drop", "model.max_length=60"
     assert lab.run(*words) == 0
-    monkeypatch.setattr(study, "SAMPLED", 1000)
+    monkeypatch.setattr(study, "MOST_PLANNED", 1000)
     full = lab.at(tmp_path / "full")
     assert full.run(*words) == 0
     assert_same_rows(lab.results(), full.results())

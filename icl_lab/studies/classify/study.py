@@ -30,7 +30,7 @@ from icl_lab.tasks.examples import Example
 
 log = logging.getLogger(__name__)
 
-SAMPLED = 48  # items that planning builds of a cell with over twice as many
+SAMPLED, MOST_PLANNED = 48, 200  # of a cell with over 200 items, planning builds a sample
 CHECKED = 3  # prompts that are compared with the tokenizer's own ids
 MIN_COVERAGE = 0.5  # never 1 even in English: punctuation and single letters are not ciphered
 
@@ -125,7 +125,7 @@ class Classify(Study):
 
     def preview(self, cell: Cell, resources: Resources) -> Preview | None:
         items, method = queries(cell, resources), cell.method.build()
-        if len(items) <= 2 * SAMPLED or type(self).prepare is not Classify.prepare:
+        if len(items) <= MOST_PLANNED or type(self).prepare is not Classify.prepare:
             return None
         builder = make_builder(cell, resources)
         if not builder.is_foreseeable or cell.calibration != "none":  # a blank can be longer than its query
