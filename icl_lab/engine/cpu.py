@@ -56,11 +56,12 @@ def _blas_is_best() -> bool:
 
 
 class Matrix:
-    """A copy of an [outputs, inputs] weight, in the layout by which this CPU multiplies fastest."""
+    """An [outputs, inputs] weight, copied into another layout where this CPU then multiplies faster."""
 
-    def __init__(self, weight: Tensor) -> None:
-        self._blas = weight.dtype == torch.float32 and _blas_is_best()
-        self._weight = weight.detach().T.contiguous().T if self._blas else reorder(weight)
+    def __init__(self, weight: Tensor, few_rows: bool) -> None:
+        """`few_rows`: whether it will meet a few dozen at a time. Only then does MKL gain from a copy."""
+        self._blas, weight = weight.dtype == torch.float32 and _blas_is_best(), weight.detach()
+        self._weight = reorder(weight) if not self._blas else weight.T.contiguous().T if few_rows else weight
 
     def __call__(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         return (nn.functional.linear if self._blas else reordered_linear)(x, self._weight, bias)
@@ -87,16 +88,16 @@ def may_copy(layers: nn.Module) -> bool:
     )
 
 
-def fast_linear_layers(layers: nn.Module) -> AbstractContextManager:
-    """A reusable context in which these layers multiply by reordered copies of their present weights."""
+def fast_linear_layers(layers: nn.Module, few_rows: bool) -> AbstractContextManager:
+    """A reusable context in which these layers multiply by a `Matrix` of each present weight."""
     if not may_copy(layers):
         return nullcontext()
     copies: dict[Tensor, Matrix] = {}
     for module in layers.modules():
         if type(module) is nn.Linear:
-            copies[module.weight] = Matrix(module.weight)
+            copies[module.weight] = Matrix(module.weight, few_rows)
         elif type(module) is Conv1D:  # GPT-2 stores [inputs, outputs] and calls `addmm`
-            copies[module.weight] = Matrix(module.weight.T)
+            copies[module.weight] = Matrix(module.weight.T, few_rows)
     return _Reordered(copies)
 
 

@@ -1,7 +1,6 @@
 """One pass over a row of tokens, computed only as far as its answers need."""
 
 import copy
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -20,16 +19,19 @@ from icl_lab.engine.models import attention_of, blocks, is_watched
 class Forward:
     """For a model that `can_pack`. It may keep copies of the weights, which must not change meanwhile."""
 
-    def __init__(self, model: PreTrainedModel, dense: bool = False) -> None:
-        """`dense`: whether so many positions are read that a copy of the output embedding pays."""
-        self.model, self._can_fuse = model, fused.can_fuse(model)
-        head = model.get_output_embeddings()
-        self._head = fast_linear_layers(head) if dense and model.dtype == torch.float32 else nullcontext()
+    def __init__(self, model: PreTrainedModel, dense: bool = False, few_rows: bool = False) -> None:
+        """`dense`: whether so many positions are read that a copy of the output embedding pays.
+
+        `few_rows`: whether most passes are of a few dozen tokens.
+        """
+        self.model, self._can_fuse, self._few_rows = model, fused.can_fuse(model), few_rows
+        head, copied = model.get_output_embeddings(), dense and model.dtype == torch.float32
+        self._head = fast_linear_layers(head, few_rows) if copied else nullcontext()
         self._copies: dict[Callable, Any] = {}
-        self._copying = threading.Lock()
 
     def on(self, model: PreTrainedModel) -> "Forward":
         """For a copy of the model that has the same tensors, and so needs no copies of its own."""
+        self._weights()  # now, while all threads can share the work
         other = copy.copy(self)
         other.model = model
         return other
@@ -45,10 +47,10 @@ class Forward:
             to_device(array, model.device) for array in (one_pass.tokens, one_pass.positions, one_pass.read)
         )
         if self.is_fused():
-            return fused.hidden_states(model, self._copy(fused.weights_of), one_pass, tokens, positions, read)
+            return fused.hidden_states(model, self._weights(), one_pass, tokens, positions, read)
         last = blocks(model)[-1]
         partial = None if is_watched(last) else attention_of(last)
-        with tree_attention(model), _only_at(last.get_submodule("mlp"), read), self._copy(fast_linear_layers):
+        with tree_attention(model), _only_at(last.get_submodule("mlp"), read), self._weights():
             output = model.base_model(
                 input_ids=tokens[None],
                 position_ids=positions[None],
@@ -67,11 +69,12 @@ class Forward:
             logits = torch.tanh(logits / cap) * cap
         return logits
 
-    def _copy(self, make: Callable[[nn.ModuleList], Any]) -> Any:
-        with self._copying:
-            if make not in self._copies:
-                self._copies[make] = make(blocks(self.model))
-            return self._copies[make]
+    def _weights(self) -> Any:
+        make = fused.weights_of if self.is_fused() else fast_linear_layers
+        if make not in self._copies:
+            with torch.no_grad():
+                self._copies[make] = make(blocks(self.model), self._few_rows)
+        return self._copies[make]
 
 
 @contextmanager

@@ -1,8 +1,7 @@
 """The blocks of Llama, Mistral and Qwen2 on a CPU, with as few passes over the activations as can be.
 
 transformers makes a new tensor at every step of a norm, a rotation or a sum, which takes a fifth of a small
-model's time. Here the norms' weights are folded into the next matrix, a rotation is one complex product,
-and the rest works in place.
+model's time. Here a rotation is one complex product, and the rest works in place.
 """
 
 import sys
@@ -61,9 +60,8 @@ class Block:
     down: Linear
 
     @staticmethod
-    def of(block: Any) -> "Block":
+    def of(block: Any, few_rows: bool) -> "Block":
         attention, mlp = block.self_attn, block.mlp
-        before, between = block.input_layernorm.weight, block.post_attention_layernorm.weight
 
         def joined(name: str) -> Any:
             query, key, value = (getattr(getattr(attention, f"{kind}_proj"), name) for kind in "qkv")
@@ -73,21 +71,13 @@ class Block:
             halves = torch.cat([query, key]).unflatten(0, (-1, 2, attention.head_dim // 2))
             return torch.cat([halves.transpose(1, 2).flatten(0, 2), value])
 
-        return Block(
-            _linear(joined("weight") * before, joined("bias")),
-            _linear(attention.o_proj.weight, attention.o_proj.bias),
-            _linear(mlp.gate_proj.weight * between, mlp.gate_proj.bias),
-            _linear(mlp.up_proj.weight * between, mlp.up_proj.bias),
-            _linear(mlp.down_proj.weight, mlp.down_proj.bias),
-        )
+        others = (attention.o_proj, mlp.gate_proj, mlp.up_proj, mlp.down_proj)
+        pairs = [(joined("weight"), joined("bias")), *((layer.weight, layer.bias) for layer in others)]
+        return Block(*(partial(Matrix(weight, few_rows), bias=bias) for weight, bias in pairs))
 
 
-def _linear(weight: Tensor, bias: Tensor | None) -> Linear:
-    return partial(Matrix(weight), bias=bias)
-
-
-def weights_of(layers: nn.ModuleList) -> list[Block]:
-    return list(map(Block.of, layers))
+def weights_of(layers: nn.ModuleList, few_rows: bool) -> list[Block]:
+    return [Block.of(block, few_rows) for block in layers]
 
 
 def hidden_states(
@@ -109,15 +99,24 @@ def hidden_states(
         mixed = one_pass.attend(layer, query, key, value).view(len(hidden), -1)
         if layer.is_last:
             hidden, mixed = hidden[read], mixed[read]
-        hidden += own.output(mixed)
+        hidden += _changed(attention, own.output(mixed))
         normed = _normed(hidden, block.post_attention_layernorm)
-        hidden += own.down(functional.silu(own.gate(normed), inplace=True).mul_(own.up(normed)))
+        gated = functional.silu(own.gate(normed), inplace=True).mul_(own.up(normed))
+        hidden = _changed(block, hidden.add_(_changed(block.mlp, own.down(gated))))
     return base.norm(hidden)
+
+
+def _changed(module: nn.Module, output: Tensor) -> Tensor:
+    """Any hook here is a `Steering`, since no other lets a model be fused."""
+    for hook in module._forward_hooks.values():
+        output = hook(module, (), output[None])[0]
+    return output
 
 
 def _normed(hidden: Tensor, norm: Any) -> Tensor:
     squares = torch.linalg.vector_norm(hidden, dim=-1, keepdim=True, dtype=torch.float32).square_()
-    return (hidden * squares.div_(hidden.shape[-1]).add_(norm.variance_epsilon).rsqrt_()).to(hidden.dtype)
+    scale = squares.div_(hidden.shape[-1]).add_(norm.variance_epsilon).rsqrt_()
+    return (hidden * scale).to(hidden.dtype).mul_(norm.weight)
 
 
 def _rotate(heads: Tensor, turn: Tensor) -> None:

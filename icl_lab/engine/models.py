@@ -1,7 +1,8 @@
 """What the engine needs from a transformers model, whatever its architecture."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -60,12 +61,33 @@ def attention_of(block: nn.Module) -> nn.Module:
     return next(getattr(block, name) for name in ("self_attn", "attn", "attention") if hasattr(block, name))
 
 
+@dataclass(frozen=True)
+class OutputChange:
+    """A forward hook. `change` maps [batch, positions, width] to the same."""
+
+    change: Callable[[Tensor], Tensor]
+
+    def __call__(self, _: nn.Module, inputs: tuple, output: Tensor | tuple) -> Tensor | tuple:
+        """Attention returns its weights as well."""
+        return (self.change(output[0]), *output[1:]) if isinstance(output, tuple) else self.change(output)
+
+
+class Steering(OutputChange):
+    """For a block, or a part whose output it adds: a change with no state, and the same at every position.
+
+    It costs the model none of its fast paths.
+    """
+
+
 def is_watched(part: nn.Module) -> bool:
     """Whether code of someone else's runs with these modules: a hook, a replaced `forward`, or a mode."""
     shared = hooks_of_all._global_forward_hooks or hooks_of_all._global_forward_pre_hooks
     modes = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
     return bool(shared or modes or torch.is_autocast_enabled("cpu")) or any(
-        own._forward_hooks or own._forward_pre_hooks or "forward" in vars(own) for own in part.modules()
+        own._forward_pre_hooks
+        or "forward" in vars(own)
+        or not all(isinstance(hook, Steering) for hook in own._forward_hooks.values())
+        for own in part.modules()
     )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedModel
 
-from icl_lab.engine.models import attention_of, blocks, evaluating
+from icl_lab.engine.models import OutputChange, attention_of, blocks, evaluating
 from icl_lab.engine.packed import ARCHITECTURES
 from icl_lab.engine.plain import forget_length
 from icl_lab.errors import UserError
@@ -58,12 +58,7 @@ def additions(model: PreTrainedModel) -> list[nn.Module]:
 
 
 def change_output(module: nn.Module, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
-    """`change` maps [batch, positions, width] to the same. Attention returns its weights as well."""
-
-    def hook(_: nn.Module, inputs: tuple, output: Tensor | tuple) -> Tensor | tuple:
-        return (change(output[0]), *output[1:]) if isinstance(output, tuple) else change(output)
-
-    return module.register_forward_hook(hook)
+    return module.register_forward_hook(OutputChange(change))
 
 
 def outputs_at(

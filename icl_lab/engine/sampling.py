@@ -56,7 +56,7 @@ def sample_paths(
         return paths
     if model.device.type == "cpu":
         reuse_freed_memory()
-    forward = Forward(model, dense=True)
+    forward = Forward(model, dense=True, few_rows=True)
     with evaluating(model):
         for rows in parts:
             _continue(forward, prompts[rows], [paths[row] for row in rows], speller, Rows(len(rows), room))

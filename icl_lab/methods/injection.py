@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from icl_lab.declarations import Declared
-from icl_lab.engine.models import blocks
+from icl_lab.engine.models import OutputChange, Steering, blocks
 from icl_lab.engine.padded import Layout
-from icl_lab.engine.residual import additions, change_output, last_outputs, twin
+from icl_lab.engine.residual import additions, last_outputs, twin
 from icl_lab.errors import UserError
 from icl_lab.prompts.lessons import Lesson
 from icl_lab.seeds import stream
@@ -105,6 +105,7 @@ def injected(
 
     steered, vector = twin(model), vector.to(model.device)
     coefficients = coefficients.to(model.device)
+    hook = OutputChange if spots or noise else Steering
     for site, module in enumerate((placement or Placement()).sites(steered)):
-        change_output(module, partial(mix, site))
+        module.register_forward_hook(hook(partial(mix, site)))
     return steered

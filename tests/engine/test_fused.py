@@ -7,7 +7,9 @@ from transformers.models.llama import modeling_llama as llama
 
 from icl_lab.engine import cpu, fused
 from icl_lab.engine.batching import plan_batches
+from icl_lab.engine.forward import Forward
 from icl_lab.engine.scoring import score
+from icl_lab.methods.injection import Placement, injected
 from tests.engine.cases import distance, mixed_requests, plain_all, request, score_all
 from tests.tiny_models import tiny_model
 
@@ -84,3 +86,15 @@ def test_a_hook_may_come_between_two_batches_of_one_prefix():
         else:
             hook.remove()
     assert distance([found[item] for item in sorted(found)], plain_all(model, REQUESTS)) < 1e-4
+
+
+@pytest.mark.parametrize("modules", ["both", "attention", "mlp", "block"])
+def test_a_steered_model_stays_fused(modules):
+    model, placement = tiny_model("llama"), Placement(modules=modules)
+    sites = len(placement.sites(model))
+    vector = torch.randn(sites, 32, generator=torch.Generator().manual_seed(0))
+    steered = injected(model, vector, torch.tensor([[0.3, 0.8]] * sites), placement=placement)
+    found = score_all(steered, REQUESTS, 100)
+    assert distance(found, plain_all(steered, REQUESTS)) < 1e-4 < distance(found, plain_all(model, REQUESTS))
+    assert Forward(steered).is_fused()
+    assert not Forward(injected(model, vector, vector[:, :2], noise=0.1, placement=placement)).is_fused()
