@@ -26,6 +26,7 @@ STYLE: dict[Any, Any] = {
     "font.family": "DejaVu Sans",
     "font.size": 8,
     "axes.titlesize": 8.5,
+    "axes.titley": 1.0,  # no axis is on top, and looking for one takes a tenth of a report's time
     "figure.titlesize": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,

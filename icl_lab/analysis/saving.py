@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from matplotlib import rcParams
 from matplotlib.figure import Figure
 
 from icl_lab.analysis.column import to_column
@@ -40,9 +41,12 @@ def _save_inherited(path: Path, pdf: bool) -> None:
 
 def _save(path: Path, figure: Figure, pdf: bool) -> None:
     path.parent.mkdir(exist_ok=True)
+    figure.set_dpi(rcParams["savefig.dpi"])
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+    figure.set_layout_engine(None)  # with any engine, even "none", each file is drawn twice
     figure.savefig(f"{path}.png")
     if pdf:
-        figure.set_layout_engine("none")  # the layout is solved; solving it again doubles the time
         figure.savefig(f"{path}.pdf", metadata={"CreationDate": None})
         to_column(figure)
         figure.savefig(f"{path}-column.pdf", metadata={"CreationDate": None})
