@@ -16,7 +16,7 @@ from icl_lab.errors import UserError
 from icl_lab.served.dialects import Echoing
 from icl_lab.served.scoring import choice_logprobs
 
-TOLERANCE, SERVED_TOLERANCE = 1e-3, 1e-2
+TOLERANCE, SERVED_TOLERANCE = 1e-3, 0.1
 BATCH_SIZES = (1, 2, 4)
 
 

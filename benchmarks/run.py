@@ -24,6 +24,8 @@ from icl_lab.served.dialects import Echoing, dialect_for
 SIZES = {"A": Size(12, 12, 4), "B": Size(128, 24, 4), "C": Size(6, 6, 1)}
 SCALING_ITEMS = {"A": 4, "B": 40}
 I2CL_ITEMS, TRIALS, ROUNDED_ITEMS = 64, 4, 200
+# The fastest of the settings tried, by a factor of two. Flash attention rounds keys and values to float16.
+LLAMA_OPTIONS = ("-np", "1", "-c", "4096", "-fa", "on", "-ub", "2048")
 
 Columns = dict[str, dict[str, str]]
 
@@ -47,7 +49,7 @@ def _llama_cpp(model: str) -> Iterator[Echoing | None]:
 
     with tempfile.TemporaryDirectory() as folder:
         file = write_gguf(model, Path(folder, "model.gguf"))
-        with LlamaServer(file, "-np", "1", "-c", "4096", "-t", str(torch.get_num_threads())) as server:
+        with LlamaServer(file, *LLAMA_OPTIONS, "-t", str(torch.get_num_threads())) as server:
             yield dialect_for(Connection(server.url, timeout=300, retries=0, concurrency=1), "tiny")
 
 

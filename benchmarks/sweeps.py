@@ -89,6 +89,11 @@ ROWS = {
         "overflow=drop, 90 items of 2,000 shots", lambda launch: _dropping(launch, 2000, 90), False
     ),
     "martingale": Row("martingale_small", lambda launch: launch("+experiment=martingale_small")),
+    "martingale-bfloat16": Row(
+        "the same in bfloat16",
+        lambda launch: launch("+experiment=martingale_small", "model.dtype=bfloat16"),
+        False,
+    ),
     "report": Row(f"make report on {REPORTED_RUNS:,} runs", _report),
     "report-png": Row("the same with pdf=false", lambda launch: _report(launch, "pdf=false"), False),
     "repeat": Row("a finished sweep of 6 cells, repeated", _repeat),
