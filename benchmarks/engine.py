@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -38,7 +38,7 @@ class Bench:
     model: str
     ours: Executor
     theirs: Executor
-    server: Echoing | None = None  # llama.cpp
+    servers: dict[str, Echoing] = field(default_factory=dict)  # llama.cpp, by its setting
 
     def time(
         self, contender: str, requests: Sequence[Request], batch_size: int = 1, dtype: str = "float32"
@@ -56,7 +56,7 @@ def compare(bench: Bench, requests: Sequence[Request], size: Size) -> dict[str, 
 
     engine, harness, loop, floors = [], [], [], []
     generated: list[Request] = []
-    served: list[Trial] = []
+    served: dict[str, list[Trial]] = {setting: [] for setting in bench.servers}
     thirds = (np.array_split(np.arange(count), ROUNDS) for count in (size.compared, len(requests)))
     for share, asked in zip(*thirds, strict=True):
         members = [requests[item] for item in share]
@@ -65,8 +65,8 @@ def compare(bench: Bench, requests: Sequence[Request], size: Size) -> dict[str, 
         harness.append(bench.time("lm-eval", members, batch_size))
         loop.append(bench.time("generate", members[:1]))
         generated += members[:1]
-        if bench.server:
-            served.append(_ask(bench.server, [requests[item] for item in asked]))
+        for setting, server in bench.servers.items():
+            served[setting].append(_ask(server, [requests[item] for item in asked]))
 
     expected = np.concatenate([np.asarray(run.scores) for run in harness])
     difference = max(check_agreement(np.asarray(run.scores)[: len(expected)], expected) for run in engine)
@@ -79,10 +79,12 @@ def compare(bench: Bench, requests: Sequence[Request], size: Size) -> dict[str, 
     per_token, rate = min(floors)
     peer = {}
     if served:
-        seconds, scores = sum(run.seconds for run in served), [np.asarray(run.scores) for run in served]
+        totals = {setting: sum(run.seconds for run in runs) for setting, runs in served.items()}
+        best = min(totals, key=totals.__getitem__)
+        seconds, scores = totals[best], [np.asarray(run.scores) for run in served[best]]
         apart = check_agreement(np.asarray(engine[0].scores), np.concatenate(scores), SERVED_TOLERANCE)
         peer = {
-            "llama.cpp, s": f"{seconds:.1f}",
+            "llama.cpp, s (its faster setting)": f"{seconds:.1f} ({best})",
             "speed against llama.cpp": f"{seconds / ours:.2f}x",
             "largest difference from llama.cpp": f"{apart:.0e}",
         }

@@ -5,7 +5,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -24,40 +24,46 @@ from icl_lab.served.dialects import Echoing, dialect_for
 SIZES = {"A": Size(12, 12, 4), "B": Size(128, 24, 4), "C": Size(6, 6, 1)}
 SCALING_ITEMS = {"A": 4, "B": 40}
 I2CL_ITEMS, TRIALS, ROUNDED_ITEMS = 64, 4, 200
-# The fastest of the settings tried, by a factor of two. Flash attention rounds keys and values to float16.
-LLAMA_OPTIONS = ("-np", "1", "-c", "4096", "-fa", "on", "-ub", "2048")
+LLAMA_OPTIONS = ("-np", "1", "-c", "4096", "-ub", "2048")
+# Which is faster depends on the workload. Flash attention rounds keys and values to float16.
+FLASH_ATTENTION = ("on", "off")
 
 Columns = dict[str, dict[str, str]]
 
 
 @contextmanager
-def _bench(model: str, server: Echoing | None = None) -> Iterator[Bench]:
+def _bench(model: str, servers: dict[str, Echoing] | None = None) -> Iterator[Bench]:
     if find_spec("lm_eval") is None:
         raise UserError("The benchmark needs lm-evaluation-harness: pip install -e '.[dev]'")
     with new_process() as ours, new_process() as theirs:
-        yield Bench(model, ours, theirs, server)
+        yield Bench(model, ours, theirs, servers or {})
 
 
 @contextmanager
-def _llama_cpp(model: str) -> Iterator[Echoing | None]:
+def _llama_cpp(model: str) -> Iterator[dict[str, Echoing]]:
     """With one slot, which keeps the latest prompt: no item is asked twice, so more would not help."""
     if model != MODEL or not Path(os.environ.get("LLAMA_SERVER", "")).is_file():
         print("llama.cpp is left out: it needs `make llama-server`, and SmolLM2-135M.", file=sys.stderr)
-        yield None
+        yield {}
         return
     from benchmarks.llama import LlamaServer, write_gguf
 
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
         file = write_gguf(model, Path(folder, "model.gguf"))
-        with LlamaServer(file, *LLAMA_OPTIONS, "-t", str(torch.get_num_threads())) as server:
-            yield dialect_for(Connection(server.url, timeout=300, retries=0, concurrency=1), "tiny")
+
+        def start(flash: str) -> Echoing:
+            options = (*LLAMA_OPTIONS, "-fa", flash, "-t", str(torch.get_num_threads()))
+            url = running.enter_context(LlamaServer(file, *options)).url
+            return dialect_for(Connection(url, timeout=300, retries=0, concurrency=1), "tiny")
+
+        yield {f"-fa {flash}": start(flash) for flash in FLASH_ATTENTION}
 
 
 def classify(args: argparse.Namespace) -> Columns:
     workloads = {
         name: build_requests(name, own.items, args.model, args.data_dir) for name, own in SIZES.items()
     }
-    with _llama_cpp(args.model) as server, _bench(args.model, server) as bench:
+    with _llama_cpp(args.model) as servers, _bench(args.model, servers) as bench:
         for contender in ("engine", "lm-eval", "generate"):  # a first call pays for set-up
             bench.time(contender, workloads["A"][:1])
         return {name: engine.compare(bench, requests, SIZES[name]) for name, requests in workloads.items()}

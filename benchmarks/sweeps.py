@@ -77,8 +77,8 @@ class Row:
 
 ROWS = {
     "planning": Row(
-        "planning paper_shots, one seed",
-        lambda launch: launch("+experiment=paper_shots", "model=smollm2-135m", "seed=0", "dry_run=true"),
+        "planning paper_shots, 144 cells",
+        lambda launch: launch("+experiment=paper_shots", "model=smollm2-135m", "dry_run=true"),
     ),
     "cells": Row(
         "200 trivial cells of the overlap learner",

@@ -1,6 +1,7 @@
 """`python launch.py` and `icl-lab`. Imports wait until needed, so only work on a model waits for torch."""
 
 import argparse
+import atexit
 import gc
 import io
 import logging
@@ -16,6 +17,7 @@ READERS = ("tables", "status", "report", "power", "remove")
 
 def main() -> None:
     gc.set_threshold(50_000)  # at the default, collecting takes much of the time to import torch
+    atexit.register(gc.freeze)  # and Python would search all of torch's objects once more as it ends
     logging.getLogger("icl_lab").addHandler(logging.StreamHandler())
     logging.getLogger("icl_lab").setLevel(logging.INFO)
     logging.getLogger("icl_lab").propagate = False

@@ -86,7 +86,7 @@ class RunStore:
         )
         for artifact in parts.folder.glob("*.safetensors"):
             write_atomic(self.folder / artifact.name, artifact.read_bytes())
-        write_atomic(self.folder / RESULTS, _serialized(_each_item_once(tables)))
+        write_atomic(self.folder / RESULTS, _serialized(_each_item_once(tables), "zstd"))
         (self.folder / REDO).unlink(missing_ok=True)
         (self.folder / PLANNED).unlink(missing_ok=True)
         shutil.rmtree(self.folder / "parts", ignore_errors=True)
@@ -100,7 +100,7 @@ class Parts:
 
     def add(self, table: pa.Table, seconds: float) -> None:
         table = table.replace_schema_metadata({"seconds": str(seconds)})
-        write_atomic(self.folder / f"{uuid.uuid4().hex}.parquet", _serialized(table))
+        write_atomic(self.folder / f"{uuid.uuid4().hex}.parquet", _serialized(table, "snappy"))
 
     def read(self, quiet: bool = False) -> Iterator[pa.Table]:
         for path in sorted(self.folder.glob("*.parquet")):
@@ -144,9 +144,10 @@ def _each_item_once(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(kept).sort_by("item_id").replace_schema_metadata(None)  # a stable sort
 
 
-def _serialized(table: pa.Table) -> bytes:
+def _serialized(table: pa.Table, compression: str) -> bytes:
+    """zstd is smaller, and snappy starts faster, which counts for the many small parts."""
     buffer = io.BytesIO()
-    pq.write_table(table, buffer, compression="zstd", write_page_checksum=True)
+    pq.write_table(table, buffer, compression=compression, write_page_checksum=True)
     return buffer.getvalue()
 
 
