@@ -89,10 +89,13 @@ def new_figure(width: float, height: float, title: str = "") -> Figure:
     return figure
 
 
-def _draw_point(axes: Axes, at: float, estimate: Estimate, look: Look, upright: bool) -> None:
+def _draw_points(axes: Axes, points: Sequence[tuple[float, Estimate]], look: Look, upright: bool) -> None:
+    """Two lines hold all the bars and all the markers, since matplotlib's time goes by the line."""
     order = 1 if upright else -1
-    axes.plot(*([at, at], [estimate.low, estimate.high])[::order], color=look.colour, linewidth=1)
-    axes.plot(*(at, estimate.value)[::order], color=look.colour, marker=look.marker, markersize=4)
+    bars = [end for at, own in points for end in ((at, own.low), (at, own.high), (np.nan, np.nan))]
+    dots = [(at, own.value) for at, own in points]
+    axes.plot(*np.reshape(bars, (-1, 2)).T[::order], color=look.colour, linewidth=1)
+    axes.plot(*np.reshape(dots, (-1, 2)).T[::order], look.marker, color=look.colour, markersize=4)
 
 
 def add_legend(figure: Figure, used: set[str], style: dict[str, Look]) -> None:
@@ -127,8 +130,7 @@ def _draw_panel(axes: Axes, panel: Panel, style: dict[str, Look], span: float) -
         nudge = 0.014 * span * (i - (len(panel.curves) - 1) / 2)  # so that intervals do not hide each other
         xs = sorted(curve)
         axes.plot(np.add(xs, nudge), [curve[x].value for x in xs], color=style[name].colour, linewidth=1.2)
-        for x in xs:
-            _draw_point(axes, x + nudge, curve[x], style[name], upright=True)
+        _draw_points(axes, [(x + nudge, curve[x]) for x in xs], style[name], upright=True)
     axes.grid(axis="y")
 
 
@@ -181,15 +183,18 @@ def dot_chart(
     figure = new_figure(PAGE_WIDTH, 1.0 + 0.13 * heights.sum(), title)
     axes = figure.subplots()
     axes.axvline(0, color="#777777", linewidth=0.8, linestyle="--")
+    points: dict[str, list[tuple[float, Estimate]]] = {}
     for i, (centre, (_, dots)) in enumerate(zip(centres, lines, strict=True)):
         if i % 2:
             axes.axhspan(centre - heights[i] / 2, centre + heights[i] / 2, color="#f3f3f3", zorder=0)
         for j, (name, estimate) in enumerate(dots.items()):
-            _draw_point(axes, centre + 0.7 * (j - (len(dots) - 1) / 2), estimate, style[name], upright=False)
+            points.setdefault(name, []).append((centre + 0.7 * (j - (len(dots) - 1) / 2), estimate))
+    for name, own in points.items():
+        _draw_points(axes, own, style[name], upright=False)
     axes.set_yticks(centres, labels)
     axes.set_ylim(heights.sum(), 0)
     axes.tick_params(axis="y", length=0)
     axes.set_xlabel(x_label)
     axes.grid(axis="x")
-    add_legend(figure, {name for _, dots in lines for name in dots}, style)
+    add_legend(figure, set(points), style)
     return figure

@@ -113,7 +113,7 @@ def drawn_texts(figure):
 def numbers(panels):
     return [
         [axes.get_xlim(), axes.get_ylim(), axes.get_xscale(), axes.get_yscale()]
-        + [line.get_xydata().tolist() for line in axes.lines]
+        + [line.get_xydata().tobytes() for line in axes.lines]
         + [(mesh.get_array().tolist(), mesh.get_clim()) for mesh in axes.collections]
         for axes in panels
     ]

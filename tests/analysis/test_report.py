@@ -83,8 +83,12 @@ def test_figures_draw_the_tables_numbers(full):
     gaps = sheets["gaps"].rows
     [plot] = figures.forest(gaps)
     _zero, *lines = plot.figure.axes[0].lines
-    drawn = [(*dot.get_xdata(), *bar.get_xdata()) for bar, dot in zip(lines[::2], lines[1::2], strict=True)]
-    assert drawn == [(row["gap"], row["ci_low"], row["ci_high"]) for row in gaps]
+    drawn = sorted(
+        (y, x, low, high)
+        for bars, dots in zip(lines[::2], lines[1::2], strict=True)
+        for (x, y), (low, high, _) in zip(dots.get_xydata(), bars.get_xdata().reshape(-1, 3), strict=True)
+    )
+    assert [point[1:] for point in drawn] == [(row["gap"], row["ci_low"], row["ci_high"]) for row in gaps]
 
     [plot] = figures.sweeps(sheets["accuracy"].rows, gaps, "shots")
     _, top, _, bottom = plot.figure.axes
