@@ -9,6 +9,7 @@ import numpy as np
 
 from icl_lab.errors import UserError
 from icl_lab.prompts.builder import Prompt
+from icl_lab.seeds import stream
 
 UNPARSABLE = -1
 NEXT_EXAMPLE = re.compile(r"(?<![ \w])(?:Input|Question)(?![a-z])")
@@ -25,15 +26,27 @@ class Answer:
         if prompt.marking:
             return 0 if prompt.marking.accepts(self.generated or "", prompt.choices) else UNPARSABLE
         if per_character:
-            return int(np.argmax(self.logprobs.astype(float) / [len(choice) for choice in prompt.choices]))
-        if substring and self.generated is not None:
-            return find_substring(self.generated, prompt.choices)
-        return self.prediction(prompt.choices)
-
-    def prediction(self, choices: Sequence[str]) -> int:
+            lengths = [len(choice) for choice in prompt.choices]
+            return best_choice(self.logprobs.astype(float) / lengths, prompt)
         if self.generated is None:
-            return int(np.argmax(self.logprobs if self.lean is None else self.logprobs - self.lean))
-        return parse_choice(self.generated, choices)
+            return best_choice(self.logprobs if self.lean is None else self.logprobs - self.lean, prompt)
+        if substring:
+            return find_substring(self.generated, prompt.choices)
+        return parse_choice(self.generated, prompt.choices)
+
+
+def best_choice(scores: np.ndarray, prompt: Prompt) -> int:
+    """The choice with the highest score. Among exact ties, a lot decides.
+
+    The lot ranks all choices and depends on the item alone, so a tie goes the same way in every arm and
+    favours no class. A text that is listed twice takes part once.
+    """
+    best = int(np.argmax(scores))
+    tied = {prompt.choices.index(prompt.choices[at]) for at in np.flatnonzero(scores == scores[best])}
+    if len(tied) < 2:
+        return best
+    ranking = stream(0, "ties", prompt.item_id).permutation(len(scores)).tolist()
+    return min(tied, key=ranking.index)
 
 
 def parse_choice(text: str, choices: Sequence[str]) -> int:
