@@ -1,7 +1,12 @@
 # @package _global_
-# The logit lens of the cipher paper: 30 words, 15 demonstrations each.
+# The logit lens of the cipher paper: 30 words, 15 demonstrations each, read as its authors' code reads them.
 defaults:
   - override /study: lens
+
+study:
+  final_norm: false
+  decode: inputs
+  baseline_token: absent
 
 hydra:
   sweeper:

@@ -5,6 +5,8 @@ study:
   final_norm: true  # false decodes the raw hidden states, as the paper's authors do
   candidates: 600  # the pool's commonest nouns, verbs and adjectives
   originals: 30  # of those, how many are probed; the others serve as substitutes
+  decode: outputs  # outputs (of every block) | inputs (as the authors do: the embeddings, and never the last block's output)
+  baseline_token: shown  # what cipher=nonbijective ranks: shown (the word at each place) | absent (as the authors do: the bijective substitute, which is never drawn)
 
 shots: 15
 limit: null  # caps the number of probed tokens

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
 from icl_lab.config import Cell, Positive
+from icl_lab.declarations import Declared
 from icl_lab.engine.lens import layer_ranks
 from icl_lab.errors import UserError, require
 from icl_lab.files import fingerprint
@@ -42,6 +43,7 @@ class Probe:
     original: int
     prompt: np.ndarray
     places: np.ndarray  # where a substitute stands for the original
+    ranked: np.ndarray  # for each place, the token whose rank is compared with the original's
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Lens(Study):
     final_norm: bool
     candidates: Positive
     originals: Positive
+    decode: Annotated[Literal["outputs", "inputs"], Declared(was="outputs")]
+    baseline_token: Annotated[Literal["shown", "absent"], Declared(was="shown")]
 
     def needs(self, cell: Cell) -> dict[str, tuple[str, ...]]:
         return {"study=lens": (EXPOSE,)}
@@ -97,16 +101,18 @@ class Probing(ItemWork):
 
     def rows(self, model: Any, items: Sequence[int]) -> Iterator[Row]:
         probe, surfaces = self._probes[items[0]], self.resources.encoder(self.cell).surfaces
-        pairs = np.stack([np.full(len(probe.places), probe.original), probe.prompt[probe.places]], axis=1)
-        ranks = layer_ranks(model, probe.prompt, (probe.places - 1).tolist(), pairs, self.study.final_norm)
-        for layer, per_place in enumerate(ranks.tolist()):
+        pairs = np.stack([np.full(len(probe.places), probe.original), probe.ranked], axis=1)
+        before, block_inputs = (probe.places - 1).tolist(), self.study.decode == "inputs"
+        ranks = layer_ranks(model, probe.prompt, before, pairs, self.study.final_norm, block_inputs)
+        # Layer n is the stream after n blocks, so the embeddings are layer 0.
+        for layer, per_place in enumerate(ranks.tolist(), start=0 if block_inputs else 1):
             for occurrence, (original, substitute) in enumerate(per_place):
                 yield {
                     "item_id": probe.number,
                     "original": surfaces[probe.original].strip(),
                     "substitute": surfaces[pairs[occurrence, 1]].strip(),
                     "occurrence": occurrence + 1,
-                    "layer": layer + 1,
+                    "layer": layer,
                     "rank_original": original,
                     "rank_substitute": substitute,
                     "rank_difference": original - substitute,
@@ -134,11 +140,16 @@ def build_probes(study: Lens, cell: Cell, pool: Pool) -> list[Probe]:
         tokens = _demonstrations(pool, demos[: cell.shots].tolist(), seams)
         places = np.flatnonzero((tokens.ids == original) & (tokens.roles == INPUT))
         places = places[places > 0]  # nothing predicts the first token
+        partner, draws = partners[number], stream(cell.seed, "lens draws", number)
         if cell.arm.build().name == "bijective":
-            tokens.ids[places] = partners[number]
+            shown = ranked = np.full(len(places), partner)
+        elif study.baseline_token == "shown":
+            shown = ranked = draws.choice(substitutes, len(places))
         else:
-            tokens.ids[places] = stream(cell.seed, "lens draws", number).choice(substitutes, len(places))
-        probes.append(Probe(number, original, tokens.ids, places))
+            shown = draws.choice([token for token in substitutes if token != partner], len(places))
+            ranked = np.full(len(places), partner)
+        tokens.ids[places] = shown
+        probes.append(Probe(number, original, tokens.ids, places, ranked))
     return probes
 
 

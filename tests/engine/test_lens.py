@@ -38,6 +38,17 @@ def test_each_layer_ranks_as_a_model_that_ends_there(architecture, final_norm, m
     np.testing.assert_array_equal(ranks[0], own_ranks(model))
 
 
+@pytest.mark.parametrize("architecture", ARCHITECTURES + RELATIVES)
+def test_block_inputs_are_transformers_hidden_states_without_the_last(architecture):
+    model = tiny_model(architecture)
+    with torch.no_grad():
+        states = model(torch.tensor([PROMPT.tolist()]), output_hidden_states=True).hidden_states[:-1]
+        logits = model.get_output_embeddings()(torch.cat(states)[:, POSITIONS])
+    expected = np.take_along_axis(logits.argsort(descending=True).argsort().numpy(), TOKENS[None], axis=2)
+    ranks = layer_ranks(model, PROMPT, POSITIONS, TOKENS, final_norm=False, block_inputs=True)
+    np.testing.assert_array_equal(ranks, expected)
+
+
 def test_the_final_norm_changes_the_last_layers_ranks():
     model = tiny_model("llama")
     normed, raw = (layer_ranks(model, PROMPT, POSITIONS, TOKENS, norm)[-1] for norm in (True, False))

@@ -15,8 +15,8 @@ STEMS = ("lens", "lens_summary")
 CIPHERS = ("bijective", "nonbijective")
 READING = (
     "Rank of the original token minus rank of its substitute, just before each occurrence: positive means "
-    "that the model prefers the substitute. The summary is the last layer from the second occurrence on, "
-    "with a 95% interval over probed tokens."
+    "that the model prefers the substitute. The summary is the last decoded layer from the second occurrence "
+    "on, with a 95% interval over probed tokens."
 )
 
 Probes = list[Row]

@@ -23,7 +23,9 @@ def heat_maps(rows: list[Row]) -> Iterator[Plot]:
         # The last occurrences come from a token or two, and their noise would set the colour scale.
         enough = max(row["n_tokens"] for row in run_set) / 2
         kept = [row for row in run_set if row["n_tokens"] >= enough]
-        layers, occurrences = (max(row[key] for row in kept) for key in ("layer", "occurrence"))
+        last, occurrences = (max(row[key] for row in kept) for key in ("layer", "occurrence"))
+        first = min(row["layer"] for row in kept)  # 0 where the embeddings are decoded
+        layers = last - first + 1
         reach = max(abs(row["rank_difference"]) for row in kept) or 1
         arms = group_by(run_set, lambda row: row["cipher"])
         figure = new_figure(min(PAGE_WIDTH, 1.4 + 2.8 * len(arms)), 3.9, f"Logit lens: {title}")
@@ -34,8 +36,8 @@ def heat_maps(rows: list[Row]) -> Iterator[Plot]:
                 if row["occurrence"] <= occurrences:
                     counts[row["occurrence"] - 1] = row["n_tokens"]
                 if row["n_tokens"] >= enough:
-                    values[row["layer"] - 1, row["occurrence"] - 1] = row["rank_difference"]
-            xs, ys = np.arange(occurrences + 1) + 0.5, np.arange(layers + 1) + 0.5
+                    values[row["layer"] - first, row["occurrence"] - 1] = row["rank_difference"]
+            xs, ys = np.arange(occurrences + 1) + 0.5, np.arange(layers + 1) + first - 0.5
             colours = colormaps["RdBu_r"].with_extremes(bad="#bbbbbb")
             mesh = heat.pcolormesh(xs, ys, values, cmap=colours, vmin=-reach, vmax=reach, rasterized=True)
             heat.set_title(caption(cipher, 30))
