@@ -44,6 +44,11 @@ class Connection:
                 timeout=(min(CONNECT_SECONDS, self._timeout), self._timeout),
                 allow_redirects=False,
             )
+        except requests.exceptions.ProxyError:
+            raise UserError(
+                f"The proxy does not pass requests on to {self.url}. Add the server's host to NO_PROXY, or "
+                "check HTTP_PROXY and HTTPS_PROXY. Repeat the command to go on; saved work is kept."
+            ) from None
         except requests.RequestException as error:
             cause = "in time: raise model.timeout, or" if "timed out" in str(error) else "at all:"
             raise UserError(

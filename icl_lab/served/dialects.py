@@ -5,10 +5,14 @@ from contextlib import contextmanager
 from typing import Any
 
 from icl_lab.errors import UserError, suggest
+from icl_lab.prompts.turn_ends import TurnEnds
 from icl_lab.served.connection import Connection
 
 FLOOR = -9999  # what servers write for minus infinity, or less
 FORCE = 1000  # added to a logit
+# Of its context length, the tokens that a server does not take as input. For any other there are two: the
+# one that every request generates, and one that some servers keep free.
+KEPT_FREE = {"sglang": 6}
 
 
 class Echoing:
@@ -19,9 +23,9 @@ class Echoing:
 
     @property
     def context_length(self) -> int | None:
-        """Less the token that every request generates, and one that some servers keep free."""
+        """The most tokens that a request may hold."""
         length = self.card.get("max_model_len") or self._meta.get("n_ctx")
-        return length and length - 2
+        return length and length - KEPT_FREE.get(self.card.get("owned_by", ""), 2)
 
     @property
     def parameters(self) -> int | None:
@@ -54,12 +58,13 @@ class Echoing:
                 raise ValueError("it has no log-probability for each token of the prompt")
             return [_finite(value) for value in found[len(prompt) : -1]]
 
-    def generate(self, prompt: Sequence[int], most: int) -> str:
-        choice = self._complete(
-            prompt, max_tokens=most, repetition_penalty=1, presence_penalty=0, frequency_penalty=0
-        )
+    def generate(self, prompt: Sequence[int], most: int, ends: TurnEnds) -> str:
+        """The likeliest text, up to the end of the turn. By default a server hides that and writes on."""
+        unpenalized = {"repetition_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+        stopping = {"stop_token_ids": sorted(ends.marks), "skip_special_tokens": False}
+        choice = self._complete(prompt, max_tokens=most, **unpenalized, **stopping)
         with understood(self.connection):
-            return choice["text"]
+            return ends.answer_in_text(choice["text"])
 
     def _complete(self, prompt: Sequence[int], **options: Any) -> Any:
         body = {"model": self.card["id"], "prompt": list(prompt), "max_tokens": 1, "temperature": 0}
@@ -76,12 +81,12 @@ class Forcing(Echoing):
     def logprobs(self, prompt: Sequence[int], tokens: Sequence[int]) -> list[float]:
         return [self._next([*prompt, *tokens[:step]], token) for step, token in enumerate(tokens)]
 
-    def generate(self, prompt: Sequence[int], most: int) -> str:
+    def generate(self, prompt: Sequence[int], most: int, ends: TurnEnds) -> str:
         """Its own endpoint: the compatible one fails on text that is not UTF-8. No sampler but the first."""
         body = {"model": self.card["id"], "prompt": list(prompt), "n_predict": most, "return_tokens": True}
         reply = self.connection.ask("/completion", body | {"samplers": ["top_k"], "top_k": 1, "mirostat": 0})
         with understood(self.connection):
-            return reply["content"]
+            return ends.answer_in_tokens(reply["tokens"])  # its text leaves special tokens out
 
     def _next(self, prompt: Sequence[int], token: int) -> float:
         # It reports nothing for a token that is part of a character, except in the list of all tokens.

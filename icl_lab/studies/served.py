@@ -17,6 +17,7 @@ from icl_lab.files import fingerprint, read_json, write_json
 from icl_lab.methods.answers import Answer
 from icl_lab.methods.method import EXPOSE, TRAIN
 from icl_lab.prompts.builder import Prompt
+from icl_lab.prompts.turn_ends import TurnEnds
 from icl_lab.runs.format import run_folders
 from icl_lab.runs.selection import settings_in
 from icl_lab.runs.signatures import same_weights
@@ -73,12 +74,12 @@ class Served(Backend):
     ) -> Iterator[list[Answer]]:
         if (method := self.cell.method.build().name) != "icl":
             raise UserError(f"method={method} needs the weights. Load them with model.id.")
-        server = self._server
+        server, ends = self._server, TurnEnds(self.resources.encoder(self.cell))
 
         def one(prompt: Prompt) -> Answer:
             logprobs, ids = scoring.choice_logprobs(server, prompt.request), prompt.request.prompt.tolist()
             return Answer(
-                logprobs, server.generate(ids, prompt.max_new_tokens) if self.cell.generates else None
+                logprobs, server.generate(ids, prompt.max_new_tokens, ends) if self.cell.generates else None
             )
 
         def compute(wanted: Sequence[Batch]) -> Iterator[list[Answer]]:

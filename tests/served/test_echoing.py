@@ -4,6 +4,7 @@ import json
 import shutil
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 
 import pytest
 import torch
@@ -17,7 +18,8 @@ from tests.support import assert_scored_by
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.send(200, {"data": [{"id": "big", "owned_by": self.server.kind, "max_model_len": 1024}]})
+        own = self.server
+        self.send(200, {"data": [{"id": "big", "owned_by": own.kind, "max_model_len": own.length}]})
 
     def do_POST(self):
         own, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -26,18 +28,27 @@ class Handler(BaseHTTPRequestHandler):
                 200, {"prompt" if own.kind == "vllm" else "text": own.tokenizer.decode(body["tokens"])}
             )
         ids = torch.tensor(body["prompt"])
+        if own.kind == "sglang" and len(ids) > own.length - 6:
+            return self.send(400, {"message": "Input length exceeds the maximum allowed length."})
         with torch.no_grad():
             logprobs = own.model(ids[None]).logits[0].log_softmax(-1)
         listed = [None, *logprobs[range(len(ids) - 1), ids[1:]].tolist(), logprobs[-1].max().item()]
         echoed = body.get("echo") and (body["logprobs"] or own.kind == "vllm")
         choice = {"logprobs": {"token_logprobs": listed if echoed else listed[-1:]}}
         if not body.get("echo"):
-            new = own.model.generate(ids[None], max_new_tokens=body["max_tokens"], do_sample=False)[
-                0, len(ids) :
-            ]
-            choice = {"text": own.tokenizer.decode(new)}
+            choice = {"text": self.continuation(ids, body)}
         own.calls += 1
         return self.send(*own.meddle({"choices": [choice], "usage": {"prompt_tokens": len(ids)}}, self))
+
+    def continuation(self, ids, body):
+        own = self.server
+        new = (
+            own.says
+            or own.model.generate(ids[None], max_new_tokens=body["max_tokens"])[0, len(ids) :].tolist()
+        )
+        stops = body.get("stop_token_ids", []) if own.stops else []
+        kept = list(takewhile(lambda token: token not in stops, new))
+        return own.tokenizer.decode(kept, skip_special_tokens=body.get("skip_special_tokens", True))
 
     def send(self, status, reply):
         if status:
@@ -56,6 +67,7 @@ def server(lab):
             kind.from_pretrained(lab.model) for kind in (AutoModelForCausalLM, AutoTokenizer)
         )
         own.kind, own.calls, own.meddle = "vllm", 0, lambda reply, _: (200, reply)
+        own.length, own.says, own.stops = 1024, None, True
         url = f"model.url=http://127.0.0.1:{own.server_port}/v1/"
         own.words = (
             "model=served",
@@ -82,6 +94,33 @@ def test_a_free_answer_is_generated_there(lab, server, tmp_path):
     local = lab.at(tmp_path / "local")
     assert lab.run(*server.words, "dataset=arithmetic") == local.run("limit=4", "dataset=arithmetic") == 0
     assert [row["generated"] for row in lab.rows()] == [row["generated"] for row in local.rows()]
+
+
+@pytest.mark.parametrize("stops", [True, False], ids=["stopping", "writing on"])
+def test_a_free_answer_ends_at_a_token_that_only_the_tokenizer_knows(lab, server, stops):
+    words = server.tokenizer.encode("42", add_special_tokens=False)
+    server.says, server.stops = [*words, server.tokenizer.eos_token_id, *words], stops
+    assert lab.run(*server.words, "dataset=arithmetic") == 0
+    assert {row["generated"] for row in lab.rows()} == {"42"}
+
+
+def test_tied_scores_favour_no_class_and_go_alike_in_both_arms(lab, server):
+    server.model.lm_head.weight.data.zero_()
+    sweep = ("cipher=bijective,nonbijective", "scoring=first_token", "limit=40", "shots=1")
+    assert lab.run(*server.words, *sweep) == 0
+    first, second = ([row["prediction"] for row in rows] for rows in lab.results().values())
+    assert {len(set(row["logprobs"])) for rows in lab.results().values() for row in rows} == {1}
+    assert first == second and 12 <= sum(first) <= 28
+
+
+def test_sglang_gets_no_request_longer_than_it_takes(lab, server):
+    server.kind = "sglang"
+    longest = max(len(p.request.prompt) + max(map(len, p.request.choices)) for p in lab.prompts("limit=4"))
+    server.length = longest + 5
+    with pytest.raises(UserError, match=f"reads at most {longest - 1}"):
+        lab.run(*server.words)
+    server.length = longest + 6
+    assert lab.run(*server.words) == 0
 
 
 def test_runs_from_other_weights_under_one_name_never_pair(lab, server, tmp_path):

@@ -10,9 +10,11 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.llama import LlamaServer, write_gguf
 from icl_lab.api import load_table
+from icl_lab.engine.generation import generate
 from icl_lab.engine.requests import Request
 from icl_lab.engine.scoring import score_plain
 from icl_lab.errors import UserError
+from icl_lab.prompts.turn_ends import TurnEnds
 from icl_lab.served.connection import Connection
 from icl_lab.served.dialects import dialect_for
 from icl_lab.served.scoring import choice_logprobs
@@ -77,6 +79,14 @@ def test_unlikely_tokens_parts_of_characters_and_end_tokens_are_exact(lab, serve
     request = Request(np.arange(500, 520), ((131,), tuple(emoji), (2, 0, 49151)))
     found = choice_logprobs(dialect_for(Connection(server.url, 60, 0, 1), "tiny"), request)
     assert found == pytest.approx(score_plain(model, request), abs=1e-3)
+
+
+def test_an_answer_ends_at_a_token_that_only_our_tokenizer_calls_special(lab, server):
+    dialect, prompt = dialect_for(Connection(server.url, 60, 0, 1), "tiny"), np.arange(500, 520)
+    (tokens,) = generate(AutoModelForCausalLM.from_pretrained(lab.model), [prompt], 5)
+    ends = TurnEnds(lab.encoder())
+    ends.marks[tokens[2]] = "<|done|>"
+    assert dialect.generate(prompt.tolist(), 5, ends) == lab.encoder().decode(tokens[:2])
 
 
 def test_another_tokenizer_a_wrong_name_and_a_long_prompt_are_refused_first(lab, server, model_folder):
