@@ -64,9 +64,16 @@ def hash_of(folder: Path, paths: Iterable[Path]) -> str:
 
 
 def _hash(path: Path) -> str:
-    blob = path.resolve()  # the hub's cache names a large file after its SHA-256
-    known = blob.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", blob.name)
-    return blob.name[:16] if known else file_fingerprint(path)
+    """The start of the file's SHA-256, without reading the file if the hub's cache has named it after that.
+
+    That name may be a link in the middle: the cache's shared store behind it goes by another kind of hash.
+    """
+    link = path
+    while link.is_symlink():
+        link = link.parent / link.readlink()
+        if link.parent.name == "blobs" and re.fullmatch(r"[0-9a-f]{64}", link.name):
+            return link.name[:16]
+    return file_fingerprint(path)
 
 
 def _mapping(path: Path) -> dict:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import huggingface_hub
 from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils import httpx
 
 from icl_lab.caches import model_cache, writing
 from icl_lab.checkpoints import folders
-from icl_lab.errors import UserError
+from icl_lab.errors import UserError, first_line
 from icl_lab.files import cache_dir, fingerprint, read_json, write_json
 
 
@@ -88,7 +89,14 @@ def _short_errors(repo: str, revision: str | None) -> Iterator[None]:
         ) from error
     except hub_errors.RevisionNotFoundError as error:
         raise UserError(f"{repo} has no revision '{revision}'. Check model.revision.") from error
-    except (OSError, hub_errors.HFValidationError) as error:
+    except httpx.ProxyError as error:
+        raise UserError(
+            f"Cannot fetch the model '{repo}': the proxy refuses ({first_line(error)}). Check HTTPS_PROXY, "
+            "or run the same command with prefetch=true on a machine that reaches the hub."
+        ) from error
+    except UserError:
+        raise
+    except Exception as error:  # the hub passes on whatever its HTTP client and its downloader raise
         raise UserError(
             f"Cannot fetch the model '{repo}' ({type(error).__name__}). Check model.id; if the model is "
             "gated or private, run `hf auth login`; if this machine has no network, run the same command "

@@ -1,6 +1,7 @@
 """A hub that refuses, or is not there: a local server stands in for it."""
 
 import errno
+import hashlib
 import json
 import os
 import shutil
@@ -8,13 +9,15 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from huggingface_hub import constants, is_offline_mode
+from huggingface_hub import close_session, constants, is_offline_mode
+from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
 from transformers import LlamaModel
 
-from icl_lab.checkpoints import find_checkpoint
+from icl_lab.checkpoints import find_checkpoint, folders
 from icl_lab.config import Source
 from icl_lab.errors import UserError
 from icl_lab.files import read_json
+from icl_lab.served.connection import Connection
 from icl_lab.tasks.sources import load_dataset
 from tests.support import PRETEND_GPUS
 
@@ -57,6 +60,56 @@ def test_gated_and_unknown_sources_are_named_with_the_fix(lab, refusing_hub):
     assert "someone/gated is gated. Accept its licence" in output
     assert "Cannot fetch the model 'someone/unknown'" in output
     assert "the data set 'someone/no-data'" in output and "data_dir" in output
+
+
+@pytest.fixture
+def behind_a_refusing_proxy(monkeypatch, tmp_path):
+    """The address of a host that only a proxy, which turns everyone away, may be asked for."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_CONNECT(self):
+            self.send_error(403)
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+            monkeypatch.delenv(name)
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:hunter2@127.0.0.1:{proxy.server_port}")
+        monkeypatch.setenv("ICL_LAB_CACHE", str(tmp_path / "own"))
+        close_session()  # the hub's client reads the variables when it is made
+        yield f"https://127.0.0.1:{proxy.server_port}"
+        close_session()
+        proxy.shutdown()
+
+
+def test_a_proxy_that_refuses_is_named_without_its_password(behind_a_refusing_proxy, monkeypatch):
+    monkeypatch.setattr(constants, "ENDPOINT", behind_a_refusing_proxy)
+    with pytest.raises(UserError, match=r"the proxy refuses \(403 Forbidden\). Check HTTPS_PROXY") as of_hub:
+        find_checkpoint("someone/model", None)
+    with pytest.raises(UserError, match="Add the server's host to NO_PROXY") as of_server:
+        Connection(f"{behind_a_refusing_proxy}/v1", 5, 0, 1).ask("/v1/models")
+    assert "hunter2" not in f"{of_hub.value} {of_server.value}"
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_weights_in_the_hubs_cache_are_not_read_for_their_hash(tmp_path, monkeypatch, shared):
+    copy, repo, sha256 = tmp_path / "copy", tmp_path / "models--a--b", hashlib.sha256(b"weights").hexdigest()
+    snapshot, blob = repo / "snapshots/commit", repo / "blobs" / sha256
+    for folder in (copy, snapshot, blob.parent):
+        folder.mkdir(parents=True)
+    for path in (copy / "model.safetensors", blob):
+        path.write_bytes(b"weights")
+    (snapshot / "model.safetensors").symlink_to(f"../../blobs/{sha256}")
+    if shared:  # the hub's own code moves the file to the store that all repositories share
+        store = {"cache_dir": tmp_path, "xet_hash": "ab" * 32, "expected_size": 7}
+        assert publish_blob_to_shared_store(blob_path=str(blob), **store) and blob.is_symlink()
+
+    expected = folders.content_of(copy, with_code=False)
+    monkeypatch.delattr(folders, "file_fingerprint")
+    assert folders.content_of(snapshot, with_code=False) == expected
 
 
 def test_after_prefetch_a_gpu_job_asks_the_hub_nothing(lab, refusing_hub, monkeypatch):
