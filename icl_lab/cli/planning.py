@@ -11,7 +11,8 @@ from tqdm import tqdm
 from icl_lab.cli import sbatch
 from icl_lab.config import Cell
 from icl_lab.engine.gpus import usable_gpus
-from icl_lab.engine.loading import auto_dtype, default_budget
+from icl_lab.engine.loading import default_budget
+from icl_lab.engine.precision import gpu_dtype
 from icl_lab.errors import UserError
 from icl_lab.runs.identity import Job, current_commit
 from icl_lab.runs.store import RunStore
@@ -60,6 +61,16 @@ def device_for(cell: Cell) -> Literal["cpu", "cuda"]:
     return "cuda" if wanted and usable_gpus() else "cpu"
 
 
+def dtype_for(cell: Cell, device: str, resources: Resources) -> str:
+    """The type of the weights. By default CPUs get float32, since many are slow in 16 bits."""
+    if cell.model.dtype != "auto":
+        return cell.model.dtype
+    if device == "cpu" or not resources.backend(cell).reads_weights:
+        return "float32"
+    checkpoint = resources.checkpoint(cell)
+    return gpu_dtype(checkpoint.config, checkpoint.parameters)
+
+
 def check_resources(cell: Cell, n_ranks: int = 1) -> None:
     if cell.cluster.name == "slurm":
         sbatch.options(cell)  # refuses what sbatch must not get
@@ -82,7 +93,7 @@ def _pin(cell: Cell, resources: Resources, n_ranks: int) -> Cell:
     gpus, device = gpus_for(cell), device_for(cell)
     if resources.backend(cell).source() is None:
         return replace(cell, device=device)
-    dtype = auto_dtype(device) if cell.model.dtype == "auto" else cell.model.dtype
+    dtype = dtype_for(cell, device, resources)
     revision = resources.backend(cell).pinned_revision()
     model = replace(cell.model, revision=revision, dtype=dtype, gpus=gpus)  # type: ignore[arg-type]
     return replace(cell, model=model, device=device)

@@ -1,6 +1,7 @@
 """Load a causal language model, whole and on the devices asked for."""
 
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -16,21 +17,17 @@ from icl_lab.architectures import plan_for
 from icl_lab.caches import hub_closed
 from icl_lab.engine import quantization
 from icl_lab.engine.devices import tuning_for
+from icl_lab.engine.precision import DTYPES
 from icl_lab.engine.spreading import spread_over
 from icl_lab.errors import UserError, first_line, suggest
 
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # Leftovers that have no part in predicting a text's next token.
 HARMLESS = re.compile(
     r"\.(masked_bias|causal_mask|inv_freq|position_ids)$|\.(attn|attention)\.bias$"  # constants, once saved
     r"|(^|\.)(v_head|value_head|multiple_choice_head|mtp)\."  # heads for other purposes
     r"|(^|\.)(vision_tower|vision_model|visual|multi_modal_projector|audio_tower)\."
 )
-
-
-def auto_dtype(device_type: str) -> str:
-    """A CPU without bfloat16 instructions is many times slower in it."""
-    return "bfloat16" if device_type == "cuda" else "float32"
+OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can(not|'t) allocate memory", re.IGNORECASE)
 
 
 def default_budget(device_type: str) -> int:
@@ -68,7 +65,7 @@ def load_model(
     whole, folder = None if spread else {"": _device(device)}, Path(source)
     adapter = adapter or (folder if (folder / ADAPTER_CONFIG).exists() else None)
     with (
-        _short_errors(source, dtype, kernels),
+        _short_errors(source, dtype, kernels, quantize),
         hub_closed() if folder.is_dir() and not kernels else nullcontext(),
     ):
         config = AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=trusted)
@@ -145,26 +142,52 @@ def _require_whole(source: str, report: dict[str, Any], fix: str) -> None:
 
 
 @contextmanager
-def _short_errors(source: str, dtype: str, kernels: bool) -> Iterator[None]:
+def _short_errors(source: str, dtype: str, kernels: bool, quantize: str | None) -> Iterator[None]:
     try:
         yield
     except UserError:
         raise
-    except torch.OutOfMemoryError as error:
-        raise UserError(
-            f"The model '{source}' does not fit in GPU memory in {dtype}. "
-            "Raise model.gpus, or use larger GPUs, a 16-bit dtype or model.quantize=nf4."
-        ) from error
     except ImportError as error:
         raise UserError(f"Loading '{source}' needs another package. {first_line(error)}") from error
     except Exception as error:  # the hub, safetensors, pickle and transformers share no narrower class
-        fix = (
-            "Check the name and the connection. For a gated model, accept its licence and run "
-            "`hf auth login`. If its files are damaged, delete them and download them again."
-        )
+        causes = "\n".join([repr(error), *_conversion_errors(error)])
+        if OUT_OF_MEMORY.search(causes):
+            on_gpu = "OutOfMemoryError" in causes or "CUDA" in causes
+            raise _too_large(source, dtype, quantize, on_gpu) from error
+        fix = "If its files are damaged, delete them and download or save them again."
+        if not Path(source).is_dir():
+            fix = f"Check the name and the connection. For a gated model, run `hf auth login`. {fix}"
+        if quantize:
+            fix = f"Try it without model.quantize. {fix}"
         if kernels:
             fix = f"Hub kernels need a node with network: try model.kernels=false. {fix}"
         raise UserError(f"Cannot load the model '{source}': {first_line(error)}\n{fix}") from error
+
+
+def _conversion_errors(error: Exception) -> list[str]:
+    """What went wrong as weights were quantized or merged.
+
+    transformers notes each such error as text, and at the end raises one that names none of them.
+    """
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        if noted := getattr(frame.f_locals.get("loading_info"), "conversion_errors", None):
+            return list(noted.values())
+    return []
+
+
+def _too_large(source: str, dtype: str, quantize: str | None, on_gpu: bool) -> UserError:
+    if on_gpu:
+        where, ways = "GPU memory", ["raise model.gpus", "use larger GPUs"]
+    else:
+        where, ways = "main memory", ["ask for more (cluster.memory_gb)"]
+    if dtype == "float32":
+        ways.append("set model.dtype=bfloat16")
+    if quantize != "nf4":
+        ways.append("set model.quantize=nf4")
+    return UserError(
+        f"The model '{source}' does not fit in {where} in {quantize or dtype}. "
+        f"To make it fit, {' or '.join(ways)}."
+    )
 
 
 def _device(name: str) -> torch.device:

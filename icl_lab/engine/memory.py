@@ -9,6 +9,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from icl_lab.engine.precision import exact_float32
 from icl_lab.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -76,5 +77,6 @@ class Accumulator:
                 total += loss.item()
             return total
 
-        loss, self._at_once = halving(self._at_once, "examples", attempt, self._refusal)
+        with exact_float32():
+            loss, self._at_once = halving(self._at_once, "examples", attempt, self._refusal)
         return loss

@@ -11,6 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.modules import module as hooks_of_all
 from transformers import PreTrainedModel
 
+from icl_lab.engine.precision import exact_float32
+
 # Rows of the output embedding held in float32 at once.
 VOCABULARY_CHUNK = 16384
 
@@ -20,14 +22,14 @@ ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION,
 
 @contextmanager
 def evaluating(model: PreTrainedModel) -> Iterator[None]:
-    """Inside there is no dropout and no gradient, and logits are computed in float32."""
+    """Inside there is no dropout, no gradient and no TF32, and logits are computed in float32."""
     training = [module for module in model.modules() if module.training]
     hooks = [head.register_forward_hook(_float32_logits, prepend=True) for head in _rounded_heads(model)]
     try:
         for module in training:
             module.training = False
         # Not inference mode: a buffer that the model updates under it could never again join a gradient.
-        with torch.no_grad(), sdpa_kernel(ATTENTION_KERNELS):
+        with torch.no_grad(), sdpa_kernel(ATTENTION_KERNELS), exact_float32():
             yield
     finally:
         for module in training:

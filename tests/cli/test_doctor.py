@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -21,9 +22,10 @@ def test_a_sound_machine_passes_and_nothing_is_left_behind(lab, capsys):
 
 def test_it_scores_on_the_gpus_that_the_sweep_would_use(lab, capsys):
     with pretend_gpus(4):
-        code, _, output = doctor(lab, capsys, "device=auto", "model.gpus=1,2")
+        code, _, output = doctor(lab, capsys, "device=auto", "model.gpus=1,2", "model.dtype=auto,bfloat16")
         assert code == 0 and "4 x Pretend H100" in output
         assert re.search("on cuda:0, cuda:1, the fast path .* bfloat16 moves it", output)
+        assert "moves it" not in doctor(lab, capsys, "device=auto")[2]  # a small model runs in float32
         assert doctor(lab, capsys, "device=auto", "model.gpus=8")[:2] == (1, ["GPUs"])
 
 
@@ -65,6 +67,22 @@ def test_a_corpus_that_is_yet_to_be_counted_needs_the_hub(lab, capsys, monkeypat
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     code, failed, output = doctor(lab, capsys, "frequencies=wikipedia")
     assert (code, failed) == (1, ["hub"]) and "not on disk: wikimedia/wikipedia" in output
+
+
+@pytest.mark.parametrize(
+    ("gigabytes", "expected"),
+    [
+        ({"pytorch_model-1-of-2.bin": 9, "pytorch_model-2-of-2.bin": 4, "training_args.bin": 1}, 13),
+        ({"model.safetensors": 5, "pytorch_model.bin": 10, "onnx/model.safetensors": 7}, 5),
+        ({"adapter_model.bin": 2}, 2),
+    ],
+)
+def test_it_counts_the_weights_that_a_job_would_fetch(lab, capsys, monkeypatch, gigabytes, expected):
+    files = [SimpleNamespace(rfilename=name, size=size * 10**9) for name, size in gigabytes.items()]
+    monkeypatch.setattr("huggingface_hub.repo_info", lambda *_, **__: SimpleNamespace(siblings=files))
+    monkeypatch.setattr("icl_lab.cli.doctor.hub.free_gb", lambda _: 1)
+    _, failed, output = doctor(lab, capsys, "model.id=someone/large")
+    assert failed == ["hub"] and f"the weights need {expected}.0 GB" in output
 
 
 def test_without_slurm_no_job_is_tried(lab, capsys, monkeypatch):

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from icl_lab.engine.loading import auto_dtype, load_model
+from icl_lab.engine.loading import load_model
 from icl_lab.errors import UserError
 from tests.engine.cases import distance, mixed_requests, plain_all
 from tests.tiny_models import ARCHITECTURES, tiny_model
@@ -30,10 +30,10 @@ def test_a_loaded_model_scores_as_the_saved_one_with_eager_attention(architectur
     assert distance(plain_all(loaded, requests), plain_all(saved, requests)) < 1e-4
 
 
-def test_a_bfloat16_checkpoint_runs_in_float32_on_a_cpu(tmp_path):
+def test_a_bfloat16_checkpoint_loads_in_the_type_asked_for(tmp_path):
     tiny_model("llama").bfloat16().save_pretrained(tmp_path)
-    assert load(tmp_path, auto_dtype("cpu")).dtype == torch.float32
-    assert load(tmp_path, auto_dtype("cuda")).dtype == torch.bfloat16
+    assert load(tmp_path, "float32").dtype == torch.float32
+    assert load(tmp_path, "bfloat16").dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize("name", ["lm_head.weight", "model.layers.1.mlp.up_proj.weight"])

@@ -1,6 +1,7 @@
 """Every study and method on pretend GPUs, against the CPU."""
 
 import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,13 +9,15 @@ import numpy as np
 import pytest
 import torch
 from accelerate.state import AcceleratorState
-from transformers import PreTrainedModel
+from transformers import AutoConfig, PreTrainedModel
 
 from benchmarks.calls import per_batch
 from icl_lab.cli.compose import CONF
+from icl_lab.cli.planning import plan_jobs
 from icl_lab.engine.loading import load_model
 from icl_lab.engine.spreading import spread_over
 from icl_lab.errors import UserError
+from icl_lab.studies.resources import Resources
 from tests.engine.cases import mixed_requests
 from tests.gpu.pretend import NAME, pretend_gpus
 from tests.support import SHORT_TRIALS, assert_same_rows, run_generated, slow_unless
@@ -99,13 +102,38 @@ def test_training_from_scratch_on_a_gpu(lab, tmp_path, study):
 
 
 @pytest.mark.parametrize("overrides", [["method=icl"], method("i2cl"), method("lora"), ["scoring=generate"]])
-def test_a_gpu_takes_bfloat16_and_stays_near_float32(lab, tmp_path, overrides):
+def test_bfloat16_on_a_gpu_stays_near_float32(lab, tmp_path, overrides):
     on_cpu = lab.at(tmp_path / "cpu")
     assert on_cpu.run(*overrides, "limit=4") == 0
     with pretend_gpus():
-        assert lab.run(*overrides, "limit=4", "device=auto") == 0
+        assert lab.run(*overrides, "limit=4", "device=auto", "model.dtype=bfloat16") == 0
     rounded, exact = (np.array([row["logprobs"] for row in each.rows()]) for each in (lab, on_cpu))
     assert provenance(lab)["dtype"] == "bfloat16" and 0 < np.abs(rounded - exact).max() < 0.5
+
+
+def test_a_small_model_gives_the_cpus_run_on_a_gpu_by_default(lab, tmp_path):
+    on_cpu = lab.at(tmp_path / "cpu")
+    assert on_cpu.run("limit=4") == 0
+    with pretend_gpus():
+        assert lab.run("limit=4", "device=auto") == 0
+    assert (provenance(lab)["device"], provenance(lab)["dtype"]) == (NAME, "float32")
+    assert_same_rows(lab.results(), on_cpu.results())
+
+
+def test_a_login_node_without_gpu_or_weights_plans_the_type_of_a_large_model(lab, tmp_path):
+    folder = shutil.copytree(lab.model, tmp_path / "large", ignore=shutil.ignore_patterns("*.safetensors"))
+    config = AutoConfig.from_pretrained(folder)
+    config.update({"intermediate_size": 12_000_000, "dtype": "float16"})
+    config.save_pretrained(folder)
+
+    def planned(*overrides):
+        (job,) = plan_jobs([lab.cell(f"model.id={folder}", *overrides)], Resources(), 1)
+        return job.settings["model.dtype"], job.folder.name
+
+    from_login_node = planned("device=auto", "cluster=slurm")
+    with pretend_gpus():
+        assert planned("device=auto") == from_login_node
+    assert (from_login_node[0], planned("device=cpu")[0]) == ("float16", "float32")
 
 
 def test_the_pretence_counts_where_the_host_waits():

@@ -7,17 +7,19 @@ import numpy as np
 import torch
 import transformers
 
+from icl_lab.caches import hub_closed
 from icl_lab.cli.doctor.lines import Line, check
-from icl_lab.cli.planning import device_for, gpus_for
+from icl_lab.cli.planning import device_for, dtype_for, gpus_for
 from icl_lab.config import Cell
 from icl_lab.engine.accuracy import accuracy, is_accurate
 from icl_lab.engine.cpu import has_bfloat16
 from icl_lab.engine.gpus import NO_GPU, installed_gpus, usable_gpus
-from icl_lab.engine.loading import auto_dtype, load_model
+from icl_lab.engine.loading import load_model
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 from icl_lab.seeds import stream
 from icl_lab.studies.backends import backend_of
+from icl_lab.studies.resources import Resources
 
 VOCABULARY = 512
 OTHER_BUILD = "Try another build of PyTorch (`make install TORCH=...`) or another GPU, and report this."
@@ -27,11 +29,24 @@ def checks(cells: Sequence[Cell]) -> Iterator[Line]:
     cell = most_demanding(cells)
     yield (gpus := check("GPUs", _gpus, cell, fix=OTHER_BUILD))
     if gpus.passed:
-        yield check("scores", _scores, cell, fix=OTHER_BUILD)
+        for dtype in _dtypes(cells, device_for(cell)):
+            yield check("scores", _scores, cell, dtype, fix=OTHER_BUILD)
 
 
 def most_demanding(cells: Sequence[Cell]) -> Cell:
     return max(cells, key=lambda cell: (backend_of(cell).computes, cell.device != "cpu", gpus_for(cell)))
+
+
+def _dtypes(cells: Sequence[Cell], device: str) -> list[str]:
+    """The types in which to check the scores. The check of a 16-bit type includes that of float32."""
+    resources, found = Resources(), set()
+    for cell in cells:
+        try:
+            with hub_closed():
+                found.add(dtype_for(cell, device, resources))
+        except UserError:  # the model is not on disk yet, and most large ones have this type
+            found.add("bfloat16")
+    return sorted(found - {"float32"}) or ["float32"]
 
 
 def _gpus(cell: Cell) -> str:
@@ -43,7 +58,7 @@ def _gpus(cell: Cell) -> str:
         raise UserError(f"The model asks for {wanted} GPUs, but there are {count}. Lower model.gpus.")
     gpu = torch.cuda.get_device_properties(0)
     driver = next((f", driver {found.driver}" for found in installed_gpus()), "")
-    slow = "; it only emulates bfloat16, so model.dtype=float16 or float32 is faster" if gpu.major < 8 else ""
+    slow = "; it only emulates bfloat16, so a large model is faster in float16" if gpu.major < 8 else ""
     return f"{count} x {gpu.name}, {gpu.total_memory / 2**30:.0f} GiB{driver}{slow}"
 
 
@@ -56,10 +71,9 @@ def _precision(cell: Cell) -> str:
     return "; it has bfloat16 instructions, so model.dtype=bfloat16 should be faster, with rounder scores"
 
 
-def _scores(cell: Cell) -> str:
+def _scores(cell: Cell, dtype: str) -> str:
     """A tiny random Llama, loaded and placed as the sweep's own model would be."""
     device = device_for(cell)
-    dtype = auto_dtype(device) if cell.model.dtype == "auto" else cell.model.dtype
     spread = gpus_for(cell) if device == "cuda" and gpus_for(cell) > 1 else 0
     transformers.logging.disable_progress_bar()
     with tempfile.TemporaryDirectory() as folder:

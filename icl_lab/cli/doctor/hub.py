@@ -1,5 +1,6 @@
 """Whether a sweep's models and data are on disk, or can be fetched."""
 
+import fnmatch
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +10,7 @@ from huggingface_hub import errors as hub_errors
 
 from icl_lab.caches import hub_closed, model_cache
 from icl_lab.checkpoints import cached_checkpoint
+from icl_lab.checkpoints.folders import ADAPTER_WEIGHTS, WEIGHT_FORMATS
 from icl_lab.cli.doctor.machine import free_gb
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
@@ -91,7 +93,15 @@ def _reach(repo: str, kind: str, revision: str | None, with_weights: bool) -> fl
     if "config.json" in sizes:
         url = huggingface_hub.hf_hub_url(repo, "config.json", repo_type=kind, revision=revision)
         huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT)
-    weights = (
-        size for name, size in sizes.items() if Path(name).match("model*.safetensors") and "/" not in name
-    )
-    return sum(weights) / 1e9 if with_weights else 0
+    return _weight_bytes(sizes) / 1e9 if with_weights else 0
+
+
+def _weight_bytes(sizes: dict[str, int]) -> int:
+    """The size of the weights that a job would fetch from these files: one format's, and an adapter's."""
+    whole = [f"{stem}*.{suffix}" for stem, suffix in WEIGHT_FORMATS]
+    on_top = [name for name in sizes if "/" not in name]
+    total = 0
+    for formats in (whole, ADAPTER_WEIGHTS):
+        preferred = next(filter(None, (fnmatch.filter(on_top, pattern) for pattern in formats)), [])
+        total += sum(sizes[name] for name in preferred)
+    return total
