@@ -15,6 +15,8 @@ UNWRAPPED_KEYS = {
     r"^language_model\.model\.": "model.",
     r"^model\.language_model\.": "model.",
 }
+# transformers loads these "for causal LM", but later tokens move their scores, or they need special inputs.
+NEVER_CAUSAL = ("xlnet", "cpmant", "prophetnet")
 # peft applies these in its own forward pass, and not inside the model's layers.
 OUTER_ADAPTERS = (
     *("PROMPT_TUNING", "MULTITASK_PROMPT_TUNING", "P_TUNING", "PREFIX_TUNING", "CPT", "CARTRIDGE"),
@@ -66,12 +68,38 @@ def plan_for(name: str, config: Any, trusted: bool = False, has_adapter: bool = 
 
 
 def require_causal(name: str, config: Any) -> None:
-    """transformers loads BERT and BART "for causal LM" too: one sees the answer, one lost its encoder."""
+    """Refuse a model in which a token can see those after it, and so its own answer.
+
+    transformers loads BERT and BART "for causal LM" too: one sees the answer, and one lost its encoder.
+    """
     from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-    reads_both_ways = config.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES or config.is_encoder_decoder
-    if reads_both_ways and not getattr(config, "is_decoder", False):
+    kind = config.model_type
+    if kind in NEVER_CAUSAL:
         raise _not_causal(name, config)
+    if kind in ("xlm", "flaubert"):  # their attention does not go by is_decoder
+        is_decoder = config.causal
+    elif kind in (*MODEL_FOR_MASKED_LM_MAPPING_NAMES, "bert-generation") or config.is_encoder_decoder:
+        is_decoder = getattr(config, "is_decoder", False)
+    else:
+        is_decoder = True
+    if not is_decoder:
+        raise _not_causal(name, config)
+    if switch := _bidirectional_switch(config) or _bidirectional_switch(config.get_text_config()):
+        raise UserError(
+            f"{name} is not a causal language model: its config has {switch}, so each token sees those "
+            "after it. Set model.id to one that predicts the next token."
+        )
+
+
+def _bidirectional_switch(config: Any) -> str | None:
+    """The setting that takes the causal mask off a decoder's text, if there is one."""
+    if not getattr(config, "is_causal", True):  # every architecture obeys this one
+        return f"is_causal={config.is_causal}"
+    both_ways = getattr(config, "use_bidirectional_attention", None)
+    if both_ways and both_ways != "vision":  # that one concerns only the tokens of an image
+        return f"use_bidirectional_attention={both_ways}"
+    return None
 
 
 def require_plain_adapter(name: str, adapter: Mapping[str, Any]) -> None:
@@ -94,7 +122,7 @@ def quantization_of(config: Any) -> dict[str, Any]:
 def stated_length(config: Any) -> int | None:
     text = config.get_text_config()
     lengths = (getattr(text, key, None) for key in ("max_position_embeddings", "max_seq_len"))
-    return next(filter(None, lengths), None)
+    return next((length for length in lengths if length and length > 0), None)  # -1 stands for no limit
 
 
 def context_length(config: Any) -> int | None:

@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, BitsAndBytesConfig
 
-from icl_lab.architectures import context_length
+from icl_lab.architectures import context_length, require_causal
 from icl_lab.engine import quantization
 from icl_lab.engine.loading import load_model
 from icl_lab.engine.packed import can_pack
@@ -114,6 +114,27 @@ def test_nf4_on_load_or_stored_scores_as_in_transformers(wide, stored):
         assert_scored_by(wide.rows(), plain, 0.01)
 
 
+@pytest.mark.parametrize(
+    ("error", "advice"),
+    [
+        (
+            torch.OutOfMemoryError("CUDA out of memory."),
+            "GPU memory in nf4. To make it fit, raise model.gpus",
+        ),
+        (RuntimeError("DefaultCPUAllocator: can't allocate memory"), r"main memory in nf4.*memory_gb"),
+        (ValueError("odd shape"), "Try it without model.quantize"),
+    ],
+)
+def test_an_error_while_quantizing_gets_the_advice_that_fits(wide, monkeypatch, error, advice):
+    def quantize(*_, **__):
+        raise error
+
+    monkeypatch.setattr("bitsandbytes.functional.quantize_4bit", quantize)
+    with pytest.raises(UserError, match=advice) as refusal:
+        load_model(str(wide.model), None, "float32", "cpu", quantize="nf4")
+    assert "login" not in str(refusal.value) and "model.quantize=nf4" not in str(refusal.value)
+
+
 def test_int8_scores_do_not_depend_on_the_batch(wide, tmp_path):
     labs = [wide.at(tmp_path / str(budget)) for budget in (1, 5000)]
     for lab in labs:
@@ -187,3 +208,37 @@ def test_code_that_is_not_pinned_is_refused(own):
     edit_config(own.model, auto_map={"AutoConfig": "lab/other--own.Config"})
     with pytest.raises(UserError, match="another repository"):
         own.run("model.trust_remote_code=true")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("llama", {"is_causal": False}),
+        ("gemma2", {"use_bidirectional_attention": True}),
+        ("gemma3", {"text_config": {"use_bidirectional_attention": True}}),
+        ("gemma4_text", {"use_bidirectional_attention": "all"}),
+        ("xlm", {"is_decoder": True}),
+        ("bert-generation", {}),
+        ("prophetnet", {"is_decoder": True}),
+        ("cpmant", {}),
+        ("xlnet", {}),
+    ],
+)
+def test_a_model_that_reads_both_ways_is_refused_before_its_weights_load(own, kind, settings):
+    AutoConfig.for_model(kind, **settings).save_pretrained(own.model)
+    with pytest.raises(UserError, match="not a causal language model"):
+        own.run("dry_run=true")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("llama", {"is_causal": True}),
+        ("gpt_neox", {"is_decoder": False}),
+        ("gemma4_text", {"use_bidirectional_attention": "vision"}),
+        ("xlm", {"causal": True}),
+        ("bert", {"is_decoder": True}),
+    ],
+)
+def test_a_switch_that_leaves_text_causal_is_accepted(kind, settings):
+    assert require_causal(kind, AutoConfig.for_model(kind, **settings)) is None
