@@ -117,6 +117,7 @@ def submitting(cell: Cell, code: Path, n_cells: int = 1) -> Iterator[submitit.Sl
         job_name=launcher["name"],
         time=launcher["timeout_min"],
         ntasks_per_node=launcher["tasks_per_node"],
+        wckey=None,  # submitit would ask for one of its own, which a site that enforces keys refuses
         setup=[*_setup(cell, code, options), *([RESTART_AFTER_A_CRASH] if n_cells > 1 else [])],
         additional_parameters={name.replace("-", "_"): value for name, value in options.items()},
         **{
