@@ -16,7 +16,7 @@ cluster:
   cpus: 4  # CPUs per task
   memory_gb: 64  # memory per job; null leaves it to the site
   minutes: 120  # time per attempt: a job that runs out of it is requeued and resumes
-  requeues: 20  # timeouts that one cell may have; a preempted job is always requeued
+  requeues: 20  # timeouts that one cell may have; preemptions do not count
   max_parallel: 32  # jobs of one array that run at once
   max_jobs: null  # where the site limits your queued jobs: pack a sweep into at most so many
   sbatch: {}  # any other option, such as {constraint: a100, mem-per-gpu: 40G, exclusive: true}

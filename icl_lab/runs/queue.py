@@ -10,7 +10,7 @@ ENDINGS = {
     "TIMEOUT": "It ran out of time: raise cluster.minutes.",
     "OUT_OF_MEMORY": "It ran out of memory: raise cluster.memory_gb.",
     "NODE_FAIL": "Its node failed.",
-    "PREEMPTED": "It was preempted and not requeued.",
+    "PREEMPTED": "It was preempted, and the site cancels such jobs (PreemptMode=CANCEL).",
     "FAILED": "It was killed, or crashed.",
 }
 
@@ -22,20 +22,28 @@ def queued(users: Collection[str], clusters: str | None = None) -> dict[str, str
 
 
 def endings(jobs: Collection[str], clusters: str | None = None) -> dict[str, str]:
-    """How jobs ended, as far as the site keeps accounts."""
-    options = ("-n", "-X", "-P", "--format=JobID,State", f"--jobs={','.join(jobs)}")
-    states = ask(clusters, "sacct", *options) or {}
+    """How jobs ended. The controller knows that for some minutes, and the accounts if the site keeps any."""
+    listed = f"--jobs={','.join(jobs)}"
+    recent = ask(clusters, "squeue", "--noheader", "--array", "--states=all", "--format=%i|%T", listed)
+    accounted = ask(clusters, "sacct", "-n", "-X", "-P", "--format=JobID,State", listed)
+    states = (accounted or {}) | (recent or {})
     return {job: ENDINGS[state] for job, state in states.items() if state in ENDINGS}
 
 
 def ask(clusters: str | None, *command: str) -> dict[str, str] | None:
-    """Without the user's own defaults, such as SQUEUE_PARTITION, which would hide live jobs."""
+    """The answer of a command that prints `name|state` lines; None if it fails."""
+    if (answer := output_of(clusters, *command)) is None:
+        return None
+    lines = (line.strip().partition("|") for line in answer.splitlines())
+    return {job: state.partition(" ")[0] for job, _, state in lines}  # as in "CANCELLED by 1000"
+
+
+def output_of(clusters: str | None, *command: str) -> str | None:
+    """Run without the user's own defaults, such as SQUEUE_PARTITION, which would hide live jobs."""
     filters = ("SQUEUE_", "SACCT_", "SCANCEL_", "SLURM_CLUSTERS")
     plain = {name: value for name, value in os.environ.items() if not name.startswith(filters)}
     command += (f"--clusters={clusters}",) if clusters else ()
     try:
-        answer = subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=60, env=plain)
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL, timeout=60, env=plain)
     except (OSError, subprocess.SubprocessError):
         return None
-    lines = (line.strip().partition("|") for line in answer.splitlines())
-    return {job: state.partition(" ")[0] for job, _, state in lines}  # as in "CANCELLED by 1000"

@@ -5,9 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from icl_lab.cli import sbatch
+from icl_lab.cli import sbatch, slurm
+from icl_lab.cli.doctor import preemption
 from icl_lab.cli.packing import pack
 from icl_lab.errors import UserError
+from icl_lab.runs import queue
 from tests.support import composed
 
 
@@ -61,6 +63,38 @@ def test_variables_stay_only_where_the_job_says_nothing():
     )
     chosen = {"partition": "p", "mem": "1GB", "gpus-per-node": "1", "cpus-per-task": 4}
     assert sbatch.environment(chosen, present) == stay | {"SBATCH_GRES": "x:1"}
+
+
+@pytest.mark.parametrize(("given", "expected"), [((), []), (("cluster.sbatch.wckey=lab",), ["--wckey=lab"])])
+def test_the_script_has_a_wckey_only_if_the_user_gives_one(lab, monkeypatch, tmp_path, given, expected):
+    for name in ("sbatch", "srun"):
+        (tmp_path / name).write_text("#!/bin/sh\ncat >&2\n")  # which test_only passes on
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    script = slurm.test_only(lab.cell("cluster=slurm", *given), 1)
+    assert "#SBATCH" in script and [word for word in script.split() if "--wckey" in word] == expected
+
+
+@pytest.mark.parametrize(
+    ("site", "options", "expected"),
+    [
+        ("preempt/partition_prio", {}, None),
+        ("preempt/partition_prio", {"partition": "main,spare"}, "is not requeued"),
+        ("preempt/qos", {}, "is not requeued"),
+        ("preempt/qos", {"qos": "safe"}, None),
+        ("preempt/qos\nPreemptParameters = send_user_signal", {"qos": "normal"}, "tries to requeue itself"),
+        ("preempt/none", {"partition": "spare"}, None),
+    ],
+)
+def test_the_doctor_finds_the_preempt_mode_that_applies(monkeypatch, site, options, expected):
+    answers = {
+        "config": f"PreemptMode    = CANCEL\nPreemptType    = {site}\n",
+        "partition": "PartitionName=main Default=YES PreemptMode=OFF\nPartitionName=spare PreemptMode=CANCEL",
+        "format=Name,PreemptMode": "normal|cluster\nsafe|requeue\n",
+    }
+    monkeypatch.setattr(queue, "output_of", lambda _, *command: answers[command[-1]])
+    advice = preemption.advice(options)
+    assert expected in advice if expected else advice is None
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -43,6 +43,7 @@ AccountingStorageEnforce=limits,qos
 GresTypes=gpu
 NodeName=localhost NodeAddr=127.0.0.1 CPUs=2 RealMemory=16000 Gres=gpu:2 Features=fast
 PartitionName=gpu Nodes=localhost Default=YES MaxTime=INFINITE State=UP
+PartitionName=harsh Nodes=localhost PreemptMode=CANCEL MaxTime=INFINITE State=UP
 PartitionName=other Nodes=localhost PriorityTier=9 MaxTime=INFINITE State=UP
 """
 

@@ -1,11 +1,14 @@
 import json
+import os
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
 from icl_lab.analysis.tables import write_tables
+from icl_lab.cli.doctor.cluster import site_checks
 from icl_lab.runs.state import State
 from tests.callbacks import listening
 from tests.slurm.commands import SLURM, accounted, job_number, slurm, unbroken
@@ -69,6 +72,43 @@ def test_an_interrupted_job_resumes(lab, trouble, tmp_path, interruption, minute
     assert lab.results() == unbroken(lab, tmp_path).results()
     assert len(scored(trouble)) == 12
     assert logged in (text := slurm("cat", log)) and "Resuming" in text
+
+
+@pytest.fixture
+def without_warning():
+    """SLURM's default: the job's own signal is not sent before a preemption."""
+    conf = Path(os.environ["SLURM_CONF"])
+    usual = conf.read_text()
+    conf.write_text(usual.replace("SlurmctldParameters=preempt_send_user_signal\n", ""))
+    slurm("scontrol", "reconfigure")
+    yield
+    conf.write_text(usual)
+    slurm("scontrol", "reconfigure")
+
+
+@pytest.mark.slow
+def test_a_job_that_preemption_cancels_says_so_and_goes_on_when_repeated(
+    lab, trouble, tmp_path, without_warning, monkeypatch
+):
+    sweep = (*SLURM, TROUBLED, "cluster.partition=harsh")
+    assert "a preempted job is not requeued" in next(site_checks([lab.cell(*sweep)])).text
+    assert "PreemptMode" not in next(site_checks([lab.cell(*SLURM)])).text
+
+    (trouble / "hold").touch()
+    launcher = lab.start(*sweep)
+    held_job(lab, trouble)
+    slurm("sbatch", "-p", "other", "-c", "2", "-o", "/dev/null", "--wrap=true")
+    output = launcher.communicate(timeout=300)[0]
+    said = r"preempted, and the site cancels such jobs .* 2/12 items are saved; repeat the command"
+    assert launcher.returncode == 1 and re.search(said, output), output
+    with monkeypatch.context() as patch:  # a site that keeps no accounts
+        (tmp_path / "sacct").symlink_to(shutil.which("false"))
+        patch.setenv("PATH", str(tmp_path), prepend=":")
+        assert re.search(said, lab.statuses()[0].detail)
+
+    (trouble / "hold").unlink()
+    assert lab.launch(*sweep)[0] == 0
+    assert lab.results() == unbroken(lab, tmp_path).results() and len(scored(trouble)) == 12
 
 
 @pytest.mark.slow

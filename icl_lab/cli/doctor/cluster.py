@@ -11,7 +11,7 @@ import submitit
 
 from icl_lab.caches import model_cache, own_cache
 from icl_lab.cli import sbatch, slurm
-from icl_lab.cli.doctor import device, hub, machine
+from icl_lab.cli.doctor import device, hub, machine, preemption
 from icl_lab.cli.doctor.lines import Line, check
 from icl_lab.cli.planning import check_resources
 from icl_lab.config import Cell
@@ -43,7 +43,10 @@ def _test_only(cells: Sequence[Cell]) -> str:
         check_resources(cell)
     count = min(len(cells), cell.cluster.max_jobs or len(cells))
     asked = (f"--{name}" + f"={value}" * (value is not True) for name, value in sbatch.options(cell).items())
-    return f"sbatch takes {count} x {' '.join(asked)}\n{slurm.test_only(cell, count)}"
+    found = [f"sbatch takes {count} x {' '.join(asked)}", slurm.test_only(cell, count)]
+    if advice := preemption.advice(sbatch.options(cell)):
+        found.append(advice)
+    return "\n".join(found)
 
 
 def _run_job(cells: Sequence[Cell], found: list[Line]) -> str:

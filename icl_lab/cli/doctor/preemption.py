@@ -1,0 +1,52 @@
+"""What a site does with a job that it preempts, as far as its configuration tells."""
+
+import os
+import re
+
+from icl_lab.cli.sbatch import Options
+from icl_lab.runs import queue
+
+
+def advice(options: Options) -> str | None:
+    """What to expect where a job with these sbatch options is cancelled when preempted, and else None."""
+    config = queue.output_of(options.get("clusters"), "scontrol", "show", "config") or ""
+    settings = dict(re.findall(r"^(\w+)\s*= (.*)$", config, re.MULTILINE))
+    if settings.get("PreemptType") == "preempt/partition_prio":
+        modes = _of_partitions(options)
+    elif settings.get("PreemptType") == "preempt/qos":
+        modes = _of_qos(options, settings.get("PreemptMode", ""))
+    else:
+        return None
+    if not any("CANCEL" in mode.upper() for mode in modes):
+        return None
+    if "send_user_signal" in config:  # which parameter lists it depends on SLURM's version
+        return (
+            "PreemptMode=CANCEL: a preempted job tries to requeue itself when SLURM warns it. "
+            "If that comes too late, repeat the sweep's command to go on from its saved rows."
+        )
+    return (
+        "PreemptMode=CANCEL: a preempted job is not requeued. "
+        "Repeat the sweep's command to go on from its saved rows."
+    )
+
+
+def _of_partitions(options: Options) -> list[str]:
+    """The modes of the partitions in which the job may run."""
+    listing = queue.output_of(options.get("clusters"), "scontrol", "--oneliner", "show", "partition") or ""
+    partitions = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in listing.splitlines()]
+    if named := _chosen(options, "partition"):
+        usable = [partition for partition in partitions if partition.get("PartitionName") in named.split(",")]
+    else:
+        usable = [partition for partition in partitions if partition.get("Default") == "YES"]
+    return [partition.get("PreemptMode", "") for partition in usable]
+
+
+def _of_qos(options: Options, of_cluster: str) -> list[str]:
+    """The mode of the job's QOS. One that the job does not name is taken to follow the cluster's."""
+    modes = queue.ask(None, "sacctmgr", "-n", "-P", "show", "qos", "format=Name,PreemptMode") or {}
+    mode = modes.get(_chosen(options, "qos"), "cluster")
+    return [of_cluster if mode == "cluster" else mode]
+
+
+def _chosen(options: Options, name: str) -> str:
+    return str(options.get(name) or os.environ.get(f"SBATCH_{name.upper()}", ""))
