@@ -60,7 +60,7 @@ dataset:
 cipher:
   unit: token  # what is substituted: token | word | letter
   bands: null  # Zipfian frequency bands; null is 10 (for letters 1), and 1 turns them off
-  key: per_seed  # per_seed (one key for all items) | per_item
+  key: ${key_for:${sampling}}  # how often a key is drawn: per_item | per_seed; by default as often as the demonstrations
   words: all  # which words may be ciphered: all | nouns | a file with one word a line
   single_characters: false  # true also ciphers tokens that are a space and one character, as the authors do
 

@@ -37,6 +37,8 @@ WITHOUT_WEIGHTS = (
     *(f"context-{kind}" for kind in ("unigram", "bigram", "cache", "skipgram", "trigger")),
 )
 
+ONE_SHARED_SET = ("fixed", "balanced")  # the samplings that give all items the same demonstrations
+
 STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
@@ -239,6 +241,11 @@ class FileDataset(DatasetConfig):
     id: InData[str | None] = None  # these three make up `source`
     subset: InData[str | None] = None
     revision: InData[str | None] = None
+
+
+def key_for(sampling: str) -> str:
+    """The default of cipher.key, which draws a key as often as this sampling draws demonstrations."""
+    return "per_seed" if sampling in ONE_SHARED_SET else "per_item"
 
 
 @dataclass(frozen=True, config=STRICT)

@@ -16,7 +16,6 @@ from icl_lab.engine.memory import TOO_LONG, release
 from icl_lab.errors import UserError
 from icl_lab.files import locked
 from icl_lab.progress import progress_bar
-from icl_lab.runs.format import CORRECTIONS
 from icl_lab.runs.identity import Job, package_versions
 from icl_lab.runs.ranks import Failure, Ranks
 from icl_lab.runs.state import LOG, STATE, SlurmJob, State, clear_failure, write_failure
@@ -80,7 +79,6 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
             "gpus": 0 if device == "cpu" else max(1, job.cell.model.gpus),  # of each rank
             "tokens": sum(step.tokens for step in work.plan(_budget(job))),
             "kernels": hub_kernels() if job.cell.model.kernels else {},
-            "corrections": ",".join(CORRECTIONS),
             **resources.backend(job.cell).notes(),
             **work.notes,
         }

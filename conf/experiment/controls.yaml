@@ -1,10 +1,8 @@
 # @package _global_
-# Every baseline beside the paper's, the overlap learner beside the model, and a fresh key for each item.
+# Every baseline beside the paper's, and the overlap learner beside the model.
 overflow: drop
 model:
   tokenizer: meta-llama/Llama-3.1-8B  # read by the overlap learner alone
-cipher:
-  key: per_item
 hydra:
   sweeper:
     params:

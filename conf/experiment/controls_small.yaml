@@ -2,8 +2,6 @@
 # The controls on two cores.
 shots: 10
 limit: 80
-cipher:
-  key: per_item
 hydra:
   sweeper:
     params:

@@ -1,6 +1,8 @@
 # @package _global_
 # ICL ciphers (Fang et al. 2025): four models by four data sets, each at its own rate, 20 shots.
 overflow: drop  # the longest HellaSwag prompts can pass OLMo's 4,096 tokens
+cipher:
+  key: per_seed  # as in the paper, one key for all items
 hydra:
   sweeper:
     params:

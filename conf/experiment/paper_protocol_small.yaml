@@ -5,7 +5,7 @@ paired: false
 scoring: generate
 parse: substring
 dataset: {template: authors}
-cipher: {single_characters: true}
+cipher: {single_characters: true, key: per_seed}
 shots: 10
 limit: 40
 hydra:

@@ -1,11 +1,10 @@
 """Settings as the tables see them: runs that belong together get the same ones, and others never do."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from itertools import permutations
 
-from icl_lab.analysis.study import Missing
-from icl_lab.runs.format import CORRECTED, CORRECTIONS, STEP, StoredRun
+from icl_lab.runs.format import STEP, StoredRun
 from icl_lab.runs.signatures import same_weights
 from icl_lab.runs.steps import step_in
 
@@ -13,17 +12,13 @@ SERIES = "model.series"
 NAMING = ("model", "model.revision", "model.base", "model.tokenizer")
 
 
-def align(runs: list[StoredRun]) -> list[Missing]:
-    """Returns what it could not settle."""
+def align(runs: list[StoredRun]) -> None:
+    """Rewrite the settings that say which model each run read."""
     for run in runs:
         if found := step_in(run.folder, run.provenance):
             run.settings.update({STEP: found["step"], SERIES: found["series"]})
     _name_copies_alike(runs)
     _tell_served_apart(runs)
-    doubts = [doubt for name in CORRECTIONS for doubt in _mark_uncorrected(runs, name)]
-    for run in runs:
-        run.settings.pop(CORRECTED, None)
-    return doubts
 
 
 def _name_copies_alike(runs: list[StoredRun]) -> None:
@@ -92,32 +87,3 @@ def _tell_served_apart(runs: list[StoredRun]) -> None:
             met.append(own)
         if number := next(at for at, other in enumerate(met) if same_weights(own, other)):
             run.settings["model.weights"] = number + 1
-
-
-def _mark_uncorrected(runs: list[StoredRun], name: str) -> Iterator[Missing]:
-    """An older run does not say whether it has the fault. A newer one of the same kind and model does."""
-
-    def kind(run: StoredRun) -> Hashable:
-        return tuple(
-            bool(run.settings.get(key)) if key == "shots" else run.settings.get(key)
-            for key in CORRECTIONS[name]
-        )
-
-    def model(run: StoredRun) -> Hashable:
-        return kind(run), run.settings.get(SERIES) or run.settings.get("model")
-
-    changed = [run for run in runs if name in str(run.settings.get(CORRECTED)).split(",")]
-    kinds, models = set(map(kind, changed)), set(map(model, changed))
-    older = [run for run in runs if changed and name not in str(run.provenance.get("corrections")).split(",")]
-    cleared = {model(run) for run in runs if name in str(run.provenance.get("corrections")).split(",")}
-    doubted = set()
-    for run in older:
-        if model(run) in models:
-            run.settings["uncorrected"] = ",".join(
-                filter(None, [str(run.settings.get("uncorrected", "")), name])
-            )
-        elif kind(run) in kinds and model(run) not in cleared:
-            doubted.add(str(run.settings.get("model")))
-    for own in sorted(doubted):
-        why = f"its runs are from before the correction '{name}', which changed another model's like them."
-        yield Missing(own, f"{why} They are shown. Repeat their command: any that it changes will run again.")

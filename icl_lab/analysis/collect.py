@@ -138,7 +138,7 @@ def find_runs(output_dir: Path, selection: Selection | None = None) -> tuple[lis
             opened.append(_open(folder))
         except UserError as error:
             missing.append(Missing(folder.name, str(error)))
-    missing += align(opened)
+    align(opened)
     for run in opened:
         first = runs.setdefault(frozen(run.settings), run)
         if first is not run:

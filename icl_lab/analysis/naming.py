@@ -9,7 +9,7 @@ from icl_lab.analysis.collect import frozen, group_by, without
 from icl_lab.analysis.study import Row
 from icl_lab.errors import UserError
 from icl_lab.files import natural as natural
-from icl_lab.runs.format import STEP, Settings
+from icl_lab.runs.format import STEP, VERSION, Settings
 
 AXES = ("model", "dataset", "shuffle", "shots")
 # Hashes mean nothing to a reader, so they are shown only where no readable setting explains them.
@@ -136,7 +136,8 @@ def describe(row: Row) -> str:
 
 def constants_note(sets: list[Settings]) -> str:
     """The settings that names leave out because no run set departs from them."""
-    hidden = {"study", "revision", "model.revision", "model.series", *AXES, *DATA_HASHES, FREQUENCY_HASH}
+    hidden = {"study", "revision", VERSION, "model.revision", "model.series"}
+    hidden |= {*AXES, *DATA_HASHES, FREQUENCY_HASH}
     keys = sorted(sets[0].keys() - hidden - set(differing(sets)))
     return f"In every run: {spell(sets[0], keys)}." if keys else ""
 

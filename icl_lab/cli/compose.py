@@ -26,7 +26,7 @@ from yaml import YAMLError
 
 from icl_lab.cli.hydra_keys import require_same_callbacks, wishes
 from icl_lab.cli.merged import Merged
-from icl_lab.config import CONF, Cell, CipherConfig, FileDataset, parse
+from icl_lab.config import CONF, Cell, CipherConfig, FileDataset, key_for, parse
 from icl_lab.errors import UserError, first_line, suggest
 from icl_lab.files import natural
 from icl_lab.tasks.loading import load_task
@@ -46,6 +46,7 @@ def _last_parts(*names: object) -> str:
 
 
 OmegaConf.register_new_resolver("per_class_or", _shots, replace=True)
+OmegaConf.register_new_resolver("key_for", key_for, replace=True)
 OmegaConf.register_new_resolver("last_parts", _last_parts, replace=True)
 OmegaConf.register_new_resolver("if_set", lambda value, yes, no: no if value is None else yes, replace=True)
 

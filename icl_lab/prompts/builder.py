@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.random import Generator
 
-from icl_lab.config import Cell
+from icl_lab.config import ONE_SHARED_SET, Cell
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 from icl_lab.files import digest_of
@@ -75,7 +75,7 @@ class PromptBuilder:
         self.frame = chat_frame(encoder, cue, cell.chat_args) if cell.chat else plain_frame(encoder, cue)
         self._seams = seams_of(cell, pool.task, encoder)
         self._keeps_lengths = cell.cipher.unit == "token" and not cell.retokenize
-        self._shares_demos = cell.sampling in ("fixed", "balanced")
+        self._shares_demos = cell.sampling in ONE_SHARED_SET
         self._answers_are_text, self._free = pool.task.answers_are_text, bool(pool.task.marking)
         self._own_draws = "" if cell.paired else self.cipher.name
         self._seed_key = cache(lambda rate: groups.key(rate, stream(cell.seed, "key")))

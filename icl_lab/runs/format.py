@@ -17,14 +17,9 @@ FITTED = "method.safetensors"  # what a method keeps of its demonstrations
 PLANNED = "settings.json"  # until the provenance has them
 REDO = "redo.json"  # present from force=true until the new results have replaced the old
 
-CORRECTED = "corrected"  # the setting that names the corrections which changed a run's numbers
-# Each, with the settings beside the model that decide whether it applies. Shots count as none or some.
-CORRECTIONS = {
-    "reasoning": ("chat", "chat_args"),
-    "seams": ("study", "dataset", "dataset.format", "labels", "labels.symbols", "method", "shots"),
-    "twins": ("study", "dataset.fingerprint", "dataset.format", "shots"),
-    "long_labels": ("dataset", "dataset.format", "labels", "scoring"),
-}
+# The setting that says which version of the computation made a run. Raise it when a correction changes any
+# numbers: earlier runs are then neither reused nor pooled with new ones. A run without it is of version 1.
+VERSION, CURRENT_VERSION = "version", 2
 STEP = "model.step"  # a setting only in the tables' eyes
 
 

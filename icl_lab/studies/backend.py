@@ -89,10 +89,6 @@ class Backend:
     def context_length(self) -> int | None:
         return None
 
-    def stated_length(self) -> int | None:
-        """The context length that a run's name need not give."""
-        return None
-
     def fit(self, lessons: Lessons | None, prompts: Sequence[Prompt], folder: Path, device: str) -> Any:
         """Make in `folder` what the cell's method keeps of the demonstrations. Returns notes on it."""
 

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from icl_lab.architectures import stated_length
 from icl_lab.checkpoints import Checkpoint, at_revision, base_of, cached_checkpoint, find_model
 from icl_lab.config import SERVED, Cell
 from icl_lab.declarations import Settings
@@ -85,9 +84,6 @@ class LocalWeights(Backend):
 
     def context_length(self) -> int | None:
         return self.resources.checkpoint(self.cell).context_length
-
-    def stated_length(self) -> int | None:
-        return stated_length(self.resources.checkpoint(self.cell).config)
 
     def fit(self, lessons: Lessons | None, prompts: Sequence[Prompt], folder: Path, device: str) -> Any:
         """Once: every rank, and every later attempt, then reads the same numbers."""

@@ -12,6 +12,7 @@ from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.prompts.ciphers import BUILT_IN, Cipher
 from icl_lab.prompts.lexicon import FIRST_NOUNS
+from icl_lab.runs.format import CURRENT_VERSION, VERSION
 from icl_lab.studies.backends import backend_of_model
 from icl_lab.studies.resources import Resources
 
@@ -40,7 +41,7 @@ SETTLED: dict[str, Callable[[Cell, Resources], Any]] = {
     "dataset.stop": lambda cell, _: json.dumps(cell.dataset.stop),
     "scoring": lambda cell, _: "generate" if cell.generates else cell.scoring,
     "shots": lambda cell, _: cell.shots,
-    "limit": lambda cell, found: len(found.task(cell).test[: cell.limit]),
+    "limit": lambda cell, found: len(found.task(cell).items[: cell.limit]),
     "retokenize": lambda cell, _: cell.retokenize and cell.cipher.unit == "token",
 }
 
@@ -53,7 +54,7 @@ def derive(cell: Cell, resources: Resources, ignored: Sequence[str], own: Settin
             settings = _of_component(value, cell, resources, own) | settings
         if name not in settings and (how.through or not isinstance(value, Component)):
             settings[name] = SETTLED[name](cell, resources) if name in SETTLED or how.through else value
-    return settings
+    return settings | {VERSION: CURRENT_VERSION}
 
 
 def older_values(cell: Cell) -> Settings:
@@ -61,7 +62,8 @@ def older_values(cell: Cell) -> Settings:
     own = (
         each for group, prefix in PREFIXES.items() for each in counted(getattr(cell, group).build(), prefix)
     )
-    return {name: how.was for name, how, _ in (*_fields(cell, ()), *own) if how.was is not ...}
+    older = {name: how.was for name, how, _ in (*_fields(cell, ()), *own) if how.was is not ...}
+    return older | {VERSION: 1}
 
 
 def _fields(cell: Cell, ignored: Sequence[str]) -> Iterator[tuple[str, Declared, Any]]:

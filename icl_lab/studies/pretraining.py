@@ -29,6 +29,7 @@ from icl_lab.files import fingerprint, locked, write_atomic
 from icl_lab.methods.training import Progress, load_progress, save_progress, seeded
 from icl_lab.progress import progress_bar
 from icl_lab.seeds import stream
+from icl_lab.runs.format import VERSION
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import ON_DATA, ItemWork, Study
 
@@ -94,7 +95,7 @@ class Training(ItemWork):
         """The weights are kept after each step in `keep`. `trained_as` replaces settings in their name."""
         super().__init__(study, cell, resources)
         self.kept = sorted({*keep, study.steps})
-        later = {"limit", *(name for name, how, _ in counted(study, "study.") if not how.trains)}
+        later = {"limit", VERSION, *(name for name, how, _ in counted(study, "study.") if not how.trains)}
         identity = {key: value for key, value in self.settings.items() if key not in later} | trained_as
         self.folder = cell.output_dir / "models" / f"{study.name}-{fingerprint(identity)[:12]}"
 

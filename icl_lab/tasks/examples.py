@@ -9,7 +9,7 @@ from typing import Any
 from icl_lab.config import Template
 from icl_lab.errors import UserError
 from icl_lab.tasks.marking import Marking
-from icl_lab.tasks.twins import Twins, normalized, question_of
+from icl_lab.tasks.twins import Twins, normalized, without_repeats
 
 Span = tuple[int, int]
 
@@ -26,7 +26,8 @@ class Example:
     label: int  # index into `choices`
 
     def normalized(self) -> str:
-        return normalized(self.text)
+        """What the row put into the template, in a form that is equal for twins."""
+        return "\n".join(normalized(self.text[start:end]) for start, end in self.spans)
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,9 @@ class Task:
         return Twins(self.pool)
 
     @cached_property
-    def has_reordered_twins(self) -> bool:
-        return any(map(question_of, self.test[:1])) and any(map(self.twins.reordered, self.test))
+    def items(self) -> tuple[Example, ...]:
+        """The test rows that are scored. A repeated row is no further evidence, so it counts once."""
+        return without_repeats(self.test)
 
     @cached_property
     def answers(self) -> tuple[str, ...]:

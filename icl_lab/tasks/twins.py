@@ -1,13 +1,26 @@
-"""The pool examples that would show a query its own answer."""
+"""Examples that ask the same thing: those of the pool would show a query its own answer."""
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+import regex
+
 if TYPE_CHECKING:
     from icl_lab.tasks.examples import Example
+
+_UNREAD = regex.compile(
+    r"""
+    [\p{Terminal_Punctuation}\p{Quotation_Mark}\p{Pd}`¿¡](?!\d)  # but -1 is not 1, nor 1.5 the same as 15
+    | [\p{P}~\s]+\Z                                             # brackets count, except at the very end
+    | (?<!\d)\s | \s(?!\d)                                      # a space counts only between two numbers
+    | \p{Cf}                                                    # invisible marks
+    """,
+    regex.VERBOSE,
+)
 
 
 class Question(NamedTuple):
@@ -17,32 +30,52 @@ class Question(NamedTuple):
 
 
 def normalized(text: str) -> str:
-    """Equal for two texts that differ only in case, spacing or Unicode form."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().split())
+    """The text without what a reader passes over: case, spacing, punctuation and Unicode form.
+
+    A text with no letter or digit, such as a row of brackets, keeps its punctuation.
+    """
+    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    if any(character.isalnum() for character in folded):
+        return _UNREAD.sub("", folded)
+    return folded.replace(" ", "")
 
 
 class Twins:
-    def __init__(self, pool: Sequence["Example"]) -> None:
-        self._by_text: dict[str, list[int]] = {}
-        self._by_question: dict[tuple[str, ...], list[tuple[int, Question]]] = {}
-        for position, example in enumerate(pool):
-            self._by_text.setdefault(example.normalized(), []).append(position)
+    """Finds, among some examples, those that ask the same as another."""
+
+    def __init__(self, examples: Sequence["Example"]) -> None:
+        self._by_text: dict[str, list[int]] = defaultdict(list)
+        self._by_question: dict[tuple[str, ...], list[tuple[int, Question]]] = defaultdict(list)
+        for position, example in enumerate(examples):
+            self._by_text[example.normalized()].append(position)
             if question := question_of(example):
-                self._by_question.setdefault(question.text, []).append((position, question))
+                self._by_question[question.text].append((position, question))
 
     def of(self, example: "Example") -> list[int]:
-        return self._by_text.get(example.normalized(), []) + self.reordered(example)
-
-    def reordered(self, example: "Example") -> list[int]:
-        """Those with another text but the same question, and the same options or the same right one."""
-        if not (own := question_of(example)):
-            return []
-        same = self._by_text.get(example.normalized(), [])
-        return [
+        """The positions of those with its text, or with its question and its options or its right option."""
+        same_text = self._by_text.get(example.normalized(), [])
+        question = question_of(example)
+        if question is None:
+            return same_text
+        return same_text + [
             position
-            for position, other in self._by_question.get(own.text, [])
-            if position not in same and (other.options == own.options or other.answer == own.answer)
+            for position, other in self._by_question.get(question.text, [])
+            if position not in same_text
+            and (other.options == question.options or other.answer == question.answer)
         ]
+
+
+def without_repeats(examples: Sequence["Example"]) -> tuple["Example", ...]:
+    """The first of every group of examples that ask the same and have the same right answer."""
+    first: dict[object, Example] = {}
+    for example in examples:
+        content = question_of(example) or (
+            example.normalized(),
+            frozenset(example.choices),
+            example.choices[example.label],
+        )
+        first.setdefault(content, example)
+    return tuple(first.values())
 
 
 def question_of(example: "Example") -> Question | None:

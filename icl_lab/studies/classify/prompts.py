@@ -24,7 +24,7 @@ def make_builder(cell: Cell, resources: Resources) -> PromptBuilder:
 
 
 def queries(cell: Cell, resources: Resources) -> list[Example]:
-    test = resources.task(cell).test
+    test = resources.task(cell).items
     if not (cell.balanced_test and cell.limit):
         return [test[row] for row in subsample(len(test), cell.limit)]
     order = subsample_order(len(test))

@@ -23,7 +23,6 @@ from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Preview, Row
 from icl_lab.studies.classify.calibration import Blanks, blanked
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
-from icl_lab.studies.corrections import of_classification
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import ItemWork, Study, digest_of
 from icl_lab.tasks.examples import Example
@@ -118,7 +117,9 @@ class Classify(Study):
         }
         if method.needs_shared:
             require(f"method={method.name} reads one set of demonstrations once, so it", needs)
-        return of_classification(cell, resources)
+        if cell.overflow == "drop":
+            return {"model.context_length": resources.context_length(cell)}
+        return {}
 
     def prepare(self, cell: Cell, resources: Resources) -> "Classification":
         return Classification(self, cell, resources)
@@ -248,7 +249,9 @@ class Classification(ItemWork):
         }
 
     def _warnings(self, builder: PromptBuilder, items: list[Example]) -> list[str]:
-        warnings = []
+        warnings, task = [], builder.pool.task
+        if repeats := len(task.test) - len(task.items):
+            warnings.append(f"{repeats} of the {len(task.test)} test rows repeat another, and are left out.")
         if cut := [prompt.n_dropped for prompt in self._prompts if prompt.n_dropped]:
             sampled = f"Of {len(self._prompts)} tried, " * (len(self._prompts) < len(items))
             warnings.append(
