@@ -17,7 +17,8 @@ shots_per_class: null  # a number here changes the defaults of shots and samplin
 seed: 0  # decides the key, the demonstrations and every draw
 limit: ${dataset.limit}  # test items: a random subsample, the same for every seed; null for all
 balanced_test: false  # true takes those items equally from each class, topped up at random where one runs out
-sampling: ${if_set:${shots_per_class},balanced,priority}  # priority | random (per item), fixed | balanced (one set for all items)
+sampling: ${if_set:${shots_per_class},balanced,priority}  # priority | random (per item), blocks (per block of items), fixed | balanced (one set for all items)
+block_items: 25  # with sampling=blocks, the test items that share a key and a list of demonstrations
 priority_shuffle: null  # priority sampling picks demonstrations for this rate, so that they stay the same as shuffle varies; null follows shuffle
 paired: true  # false draws each cipher's demonstrations separately, as the paper's authors do
 retokenize: false  # true decodes the ciphered ids and tokenizes the text again, as they do
@@ -60,7 +61,7 @@ dataset:
 cipher:
   unit: token  # what is substituted: token | word | letter
   bands: null  # Zipfian frequency bands; null is 10 (for letters 1), and 1 turns them off
-  key: ${key_for:${sampling}}  # how often a key is drawn: per_item | per_seed; by default as often as the demonstrations
+  key: ${key_for:${sampling}}  # how often a key is drawn: per_item | per_block | per_seed; by default as often as the demonstrations
   words: all  # which words may be ciphered: all | nouns | a file with one word a line
   single_characters: false  # true also ciphers tokens that are a space and one character, as the authors do
 
@@ -121,7 +122,7 @@ hydra:
         shots=20           demonstrations per prompt
         seed=0,1,2         decides the key and the demonstrations; a list sweeps any key
         limit=200          test items; null for all
-        sampling=priority  or random, fixed, balanced
+        sampling=priority  or random, blocks, fixed, balanced
         data_dir=<folder>  holds <dataset>/<split>.parquet, in place of the hub
         output_dir=outputs
         force=true         runs finished cells again

@@ -245,7 +245,9 @@ class FileDataset(DatasetConfig):
 
 def key_for(sampling: str) -> str:
     """The default of cipher.key, which draws a key as often as this sampling draws demonstrations."""
-    return "per_seed" if sampling in ONE_SHARED_SET else "per_item"
+    if sampling in ONE_SHARED_SET:
+        return "per_seed"
+    return "per_block" if sampling == "blocks" else "per_item"
 
 
 @dataclass(frozen=True, config=STRICT)
@@ -254,7 +256,7 @@ class CipherConfig:
 
     unit: Literal["token", "word", "letter"]
     bands: Positive | None
-    key: Literal["per_seed", "per_item"]
+    key: Literal["per_seed", "per_block", "per_item"]
     words: str
     single_characters: Annotated[bool, Declared(when=lambda cell: cell.cipher.unit == "token", was=False)] = (
         False
@@ -304,7 +306,8 @@ class Cell:
     shots_per_class: Annotated[Count | None, Declared(through="shots")]
     seed: Whole
     limit: Positive | None
-    sampling: Literal["priority", "random", "fixed", "balanced"]
+    sampling: Literal["priority", "random", "blocks", "fixed", "balanced"]
+    block_items: Annotated[Positive, Declared(when=lambda cell: cell.sampling == "blocks")]
     paired: bool
     retokenize: bool
     scoring: Literal["logprob", "normalized", "first_token", "generate"]

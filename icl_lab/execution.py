@@ -56,7 +56,7 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
             State.here(work.digest, job.folder, job.items, True, slurm).write(job.folder)
             for warning in (own for own in work.notes["warnings"] if own not in job.warnings):
                 log.warning("Warning: %s", warning)
-        store.parts(work.digest).keep_only(work.schema, getattr(work, "complete", None))
+        store.parts(work.digest).keep_only(work.schema)
         try:
             work.set_up(store.parts(work.digest).folder, device)
         except torch.OutOfMemoryError as error:  # whatever can be cut smaller has been

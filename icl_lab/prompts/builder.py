@@ -1,25 +1,24 @@
-"""One test item in, one prompt out: sample demonstrations, map labels, cipher, fit the context."""
+"""One test item in, one prompt out: write its draft under the cipher, and fit it to the context."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
-from icl_lab.config import ONE_SHARED_SET, Cell
+from icl_lab.config import ONE_SHARED_SET
 from icl_lab.engine.requests import Request
 from icl_lab.errors import UserError
 from icl_lab.files import digest_of
 from icl_lab.prompts import overflow, sampling
 from icl_lab.prompts.ciphers import CHANCY, STEADY, Cipher
+from icl_lab.prompts.drafts import Draft, Drafter
 from icl_lab.prompts.encoding import Tokens, ciphered_share
 from icl_lab.prompts.frame import chat_frame, plain_frame
-from icl_lab.prompts.keys import Groups, Key
-from icl_lab.prompts.labels import LabelMap
+from icl_lab.prompts.keys import Key
 from icl_lab.prompts.lessons import Alteration, Lesson, Lessons, altered
-from icl_lab.prompts.pool import Pool
 from icl_lab.prompts.seams import seams_of
 from icl_lab.prompts.units import Passage, Unit
 from icl_lab.seeds import stream
@@ -54,22 +53,11 @@ class Prompt:
         return int(self.demo_ends[-1]) if len(self.demo_ends) else 0
 
 
-@dataclass(frozen=True)
-class _Draft:
-    """All of a prompt that its arms have in common."""
-
-    query: Example
-    key: Key
-    demos: list[int]
-    shown: list[int]
-    words: tuple[str, ...] | None
-
-
 class PromptBuilder:
-    def __init__(self, cell: Cell, pool: Pool, unit: Unit, groups: Groups, max_length: int | None) -> None:
-        self.cell, self.pool, self.unit, self.groups, self.max_length = cell, pool, unit, groups, max_length
+    def __init__(self, drafter: Drafter, unit: Unit, max_length: int | None) -> None:
+        self.drafter, self.unit, self.max_length = drafter, unit, max_length
+        self.cell, self.pool, self.groups = cell, pool, groups = drafter.cell, drafter.pool, drafter.groups
         self.cipher: Cipher = cell.arm.build()
-        self.labels: LabelMap = cell.labels.build()
         self.template = pool.task.template
         cue, encoder = self.template.last_cue, pool.encoder
         self.frame = chat_frame(encoder, cue, cell.chat_args) if cell.chat else plain_frame(encoder, cue)
@@ -77,9 +65,8 @@ class PromptBuilder:
         self._keeps_lengths = cell.cipher.unit == "token" and not cell.retokenize
         self._shares_demos = cell.sampling in ONE_SHARED_SET
         self._answers_are_text, self._free = pool.task.answers_are_text, bool(pool.task.marking)
-        self._own_draws = "" if cell.paired else self.cipher.name
-        self._seed_key = cache(lambda rate: groups.key(rate, stream(cell.seed, "key")))
-        self._key = self._seed_key(cell.shuffle)
+        self._dropped_in_block: dict[int, int] = {}
+        self._key = drafter.seed_key(cell.shuffle)
         if cell.shuffle > 0 and len(self._key.members) == 0:
             raise UserError(
                 f"shuffle={cell.shuffle} ciphers nothing: there are {groups.n_eligible} eligible "
@@ -87,48 +74,54 @@ class PromptBuilder:
             )
 
     def build(self, query: Example) -> Prompt:
-        draft = self._draft(query)
-        return self._finished(draft, self._n_dropped(draft))
+        draft = self._fitted(query)
+        return self._finished(draft, taught=draft.demos)
 
     def build_alone(self, query: Example) -> Prompt:
         """The query by itself, ciphered as in `build`, for a model that gets the demonstrations otherwise."""
-        draft = self._draft(query)
-        prompt = self._finished(draft, len(draft.demos), alone=True)
+        draft = self.drafter.draft(query)
+        prompt = self._finished(replace(draft, demos=[], shown=[]), taught=draft.demos)
         demo_ids = tuple(self.pool.task.pool[position].id for position in draft.demos)
-        return replace(prompt, demo_ids=demo_ids, demo_labels=tuple(draft.shown), n_dropped=0)
+        return replace(prompt, demo_ids=demo_ids, demo_labels=tuple(draft.shown))
 
     def build_instead(self, query: Example, others: Sequence[Example], alone: bool) -> list[Prompt]:
         """The query's prompt, as in `build` or `build_alone`, with each of the others in its place."""
-        draft = self._draft(query)
-        dropped = len(draft.demos) if alone else self._n_dropped(draft)
-        prompts = [self._write(replace(draft, query=other), self.cipher, dropped) for other in others]
+        draft = replace(self.drafter.draft(query), demos=[], shown=[]) if alone else self._fitted(query)
+        prompts = [self._write(replace(draft, query=other), self.cipher) for other in others]
         for prompt in prompts:
             self._check_length(f"Item {query.id}, left blank,", self._length(prompt.request), "Lower shots.")
         return prompts
 
-    def lessons(self, n_held_out: int, with_context: bool, alteration: Alteration | None = None) -> Lessons:
-        """The shared demonstrations one by one, ciphered and labelled as a prompt would show them."""
-        pool, seed = self.pool, self.cell.seed
-        others = stream(seed, "held out").permutation(np.setdiff1d(pool.apart_from_test, self._shared_demos))
+    def lessons(
+        self, query: Example, n_held_out: int, with_context: bool, alteration: Alteration | None = None
+    ) -> Lessons:
+        """The demonstrations that this query shares with others, one by one, as a prompt would show them."""
+        pool, seed, draft = self.pool, self.cell.seed, self.drafter.draft(query)
+        block = [draft.sharers] if self.drafter.blocks else []  # each block holds out its own
+        unused = np.setdiff1d(self.drafter.apart_from_items(query), draft.demos)
+        others = stream(seed, "held out", *block).permutation(unused)
         if len(others) < n_held_out + with_context:
             raise UserError(f"Only {len(others)} pool examples are left to hold out. Lower method.held_out.")
-        anyone = pool.task.test[0]  # shared demonstrations are the same for every query
-        draft, held_out = self._draft(anyone), others[:n_held_out].tolist()
+        held_out = others[:n_held_out].tolist()
         if self.cell.balanced_test:
             held_out = others[sampling.evenly(pool.labels[others], n_held_out)].tolist()
-        dummy = others[~np.isin(others, held_out)][-1:].tolist() if with_context else []
-        shown = self._shown(held_out, stream(seed, "held-out labels"))
+        shown = self.drafter.shown(held_out, stream(seed, "held-out labels", *block))
+        context = None
+        if with_context:
+            dummy = pool.task.pool[others[~np.isin(others, held_out)][-1]]
+            context = self._finished(replace(draft, query=dummy), taught=draft.demos).request.prompt
+        unciphered = self.cipher.name == "none" or not self.cell.shuffle
         return Lessons(
-            self._one_by_one(draft, self._demo_stream("demonstration draws", anyone), alteration),
-            self._one_by_one(replace(draft, demos=held_out, shown=shown), stream(seed, "held-out draws")),
-            self.build(pool.task.pool[dummy[0]]).request.prompt if with_context else None,
+            self._one_by_one(draft, stream(seed, "demonstration draws", draft.sharers), alteration),
+            self._one_by_one(
+                replace(draft, demos=held_out, shown=shown), stream(seed, "held-out draws", *block)
+            ),
+            context,
             task=pool.task.name,
-            plain=(self.cipher.name == "none" or not self.cell.shuffle) and self.labels.name == "gold",
+            plain=unciphered and self.drafter.labels.name == "gold",
         )
 
-    def _one_by_one(
-        self, draft: _Draft, rng: Generator, alteration: Alteration | None = None
-    ) -> list[Lesson]:
+    def _one_by_one(self, draft: Draft, rng: Generator, alteration: Alteration | None = None) -> list[Lesson]:
         frame, examples = self.frame, [self.pool.task.pool[position] for position in draft.demos]
         passages = [self.pool.read(example, frame.lead, frame.cue, frame.opens) for example in examples]
         lessons = []
@@ -152,17 +145,17 @@ class PromptBuilder:
             lessons.append(Lesson(request, label, None if in_request else at_label, at_break))
         return lessons
 
-    def _finished(self, draft: _Draft, dropped: int, alone: bool = False) -> Prompt:
-        prompt, pool = self._write(draft, self.cipher, dropped), self.pool
+    def _finished(self, draft: Draft, taught: list[int]) -> Prompt:
+        """Write and check the prompt. `taught` are the demonstrations that reach the model in any way."""
+        prompt, pool = self._write(draft, self.cipher), self.pool
         fewer = FEWER_SHOTS if self.cell.overflow == "error" else "Lower shots."
         advice = fewer if prompt.demo_ids else LONGER_CONTEXT
         self._check_length(f"Item {prompt.item_id}", self._length(prompt.request), advice)
         asked = pool.read(draft.query, "", self.frame.cue)
-        plain = [self.frame.head, asked.tokens, self.frame.tail]
-        plain += [pool.passage(position).tokens for position in draft.demos if self.cell.paired]
-        ids = [tokens.ids for tokens in plain] + [draft.shown] * self.cell.paired
-        inputs = digest_of([draft.key.members, *ids, *prompt.request.choices])
-        taught = draft.demos if alone else draft.demos[dropped:]
+        common: list[Any] = [draft.key.members, self.frame.head.ids, asked.tokens.ids, self.frame.tail.ids]
+        if self.cell.paired:
+            common += [*(pool.passage(position).tokens.ids for position in taught), draft.shown]
+        inputs = digest_of([*common, *prompt.request.choices])
         covered = asked.symbols[draft.key.covers(asked.symbols)]
         held = np.concatenate([covered[:0], *(pool.passage(position).symbols for position in taught)])
         coverage = float(np.isin(covered, held).mean()) if len(covered) else None
@@ -177,8 +170,7 @@ class PromptBuilder:
 
     def build_plain(self, query: Example) -> Prompt:
         """The same prompt unciphered, with the places that a cipher changes marked as ciphered."""
-        draft = self._draft(query)
-        return self._write(draft, Cipher(), self._n_dropped(draft), mark_covered=True)
+        return self._write(self._fitted(query), Cipher(), mark_covered=True)
 
     @property
     def real_rate(self) -> float:
@@ -194,78 +186,45 @@ class PromptBuilder:
         marked = self._ciphered(passages, self.groups.key(1, rng), Cipher().demonstration, rng, True)
         return ciphered_share(Tokens.join(marked).roles)
 
-    def _draft(self, query: Example) -> _Draft:
-        cell, key = self.cell, self._key_for(query, self.cell.shuffle)
-        demos = self._shared_demos if self._shares_demos else self._own_demos(query, key)
-        shown = self._shown(demos, self._demo_stream("labels", query))
-        words = self.labels.words(len(self.template.choices), stream(cell.seed, "label words", query.id))
-        if words and self._answers_are_text:
-            raise UserError(
-                f"labels={self.labels.name} would replace answers that are the item's own text. "
-                + ("Use labels=gold or random." if self._free else "Set dataset.template=minimal.")
-            )
-        return _Draft(query, key, demos, shown, words)
-
-    def _shown(self, demos: list[int], rng: Generator) -> list[int]:
-        """Each demonstration claims one of its own choices, or any free answer of the pool."""
-        task, shown = self.pool.task, self.pool.labels[demos]
-        counts = np.array([len(task.answers or task.pool[position].choices) for position in demos], int)
-        for count in np.unique(counts).tolist() or [len(task.answers or task.template.choices)]:
-            shown[counts == count] = self.labels.shown(shown[counts == count], count, rng)
-        return shown.tolist()
-
-    def _choices(self, draft: _Draft, example: Example) -> tuple[str, ...]:
+    def _choices(self, draft: Draft, example: Example) -> tuple[str, ...]:
         return draft.words[: len(example.choices)] if draft.words else example.choices
 
-    def _key_for(self, query: Example, rate: float) -> Key:
-        if self.cell.cipher.key == "per_item":
-            return self.groups.key(rate, stream(self.cell.seed, "key", query.id))
-        return self._seed_key(rate)
-
-    def _demo_stream(self, purpose: str, query: Example) -> Generator:
-        """Shared demonstrations stay identical across items, so that the engine reads them once."""
-        return stream(self.cell.seed, purpose, "shared" if self._shares_demos else query.id)
-
-    @cached_property
-    def _shared_demos(self) -> list[int]:
-        choose = sampling.fixed if self.cell.sampling == "fixed" else sampling.balanced
-        return choose(self.pool, self.cell.shots, stream(self.cell.seed, "demonstrations", self._own_draws))
-
-    def _own_demos(self, query: Example, key: Key) -> list[int]:
-        wanted = np.zeros(0, np.int32)
-        if self.cell.sampling == "priority":
-            key = (
-                key
-                if self.cell.priority_shuffle is None
-                else self._key_for(query, self.cell.priority_shuffle)
-            )
-            symbols = self.pool.searched(query)
-            wanted = symbols[key.covers(symbols)]
-        rng = stream(self.cell.seed, "demonstrations", self._own_draws, query.id)
-        return sampling.for_item(self.pool, self.cell.shots, wanted, self.pool.twins(query), rng)
-
-    def _n_dropped(self, draft: _Draft) -> int:
-        """The fewest demonstrations to leave out, from the front, for every arm to fit."""
+    def _fitted(self, query: Example) -> Draft:
+        """The query's draft, shortened to fit the context if overflow=drop. A block is shortened as one."""
+        draft = self.drafter.draft(query)
         if self.cell.overflow == "error" or self.max_length is None:
-            return 0
-        most = self.max_length
+            return draft
+        block = self.drafter.block_of(query)
+        if block is None:
+            return self.drafter.shortened(draft, self._n_dropped([draft], self.max_length))
+        if block.number not in self._dropped_in_block:
+            drafts = [self.drafter.draft(item) for item in block.items]
+            self._dropped_in_block[block.number] = self._n_dropped(drafts, self.max_length)
+        return self.drafter.shortened(draft, self._dropped_in_block[block.number])
+
+    def _n_dropped(self, drafts: list[Draft], most_tokens: int) -> int:
+        """The fewest demonstrations to leave out for each of these prompts to fit, in every arm."""
 
         def fits(arm: Cipher) -> overflow.Fits:
-            return lambda dropped: self._length(self._write(draft, arm, dropped).request) <= most
+            def fits_without(dropped: int) -> bool:
+                prompts = (self._write(self.drafter.shortened(draft, dropped), arm) for draft in drafts)
+                return all(self._length(prompt.request) <= most_tokens for prompt in prompts)
+
+            return fits_without
 
         if self._keeps_lengths:
-            return overflow.fewest_dropped(len(draft.demos), [fits(self.cipher)])
-        return overflow.fewest_dropped(len(draft.demos), list(map(fits, STEADY)), list(map(fits, CHANCY)))
+            return overflow.fewest_dropped(self.cell.shots, [fits(self.cipher)])
+        return overflow.fewest_dropped(self.cell.shots, list(map(fits, STEADY)), list(map(fits, CHANCY)))
 
     @property
     def is_foreseeable(self) -> bool:
         """Whether a prompt's length is known without building it."""
-        return self._keeps_lengths and not self.labels.differs_by_item
+        return self._keeps_lengths and not self.drafter.labels.differs_by_item and not self.drafter.blocks
 
     def likeliest_to_fail(self, queries: Sequence[Example], alone: bool) -> list[Example]:
         """If these prompts can be built, and `is_foreseeable`, so can all."""
         room = None if alone or self._shares_demos or self.cell.overflow == "drop" else self.max_length
-        if room and (words := self._draft(queries[0]).words):
+        if room and (words := self.drafter.draft(queries[0]).words):
             room -= self.cell.shots * max(len(self.pool.encoder.answer(word).ids) for word in words)
         if room is not None:
             room -= len(self.frame.head.ids) + len(self.frame.tail.ids)
@@ -276,15 +235,15 @@ class PromptBuilder:
 
     def _sizes_shown(self, query: Example) -> int:
         """About how many tokens this query's demonstrations take."""
-        draft, pool = self._draft(query), self.pool
-        answers = (pool.encoder.answer(text).ids for text in self._answers(draft, 0))
+        draft, pool = self.drafter.draft(query), self.pool
+        answers = (pool.encoder.answer(text).ids for text in self._answers(draft))
         return sum(len(pool.passage(position).tokens.ids) for position in draft.demos) + sum(
             map(len, answers)
         )
 
-    def _answers(self, draft: _Draft, dropped: int) -> tuple[str, ...]:
+    def _answers(self, draft: Draft) -> tuple[str, ...]:
         task = self.pool.task
-        pairs = zip(draft.demos[dropped:], draft.shown[dropped:], strict=True)
+        pairs = zip(draft.demos, draft.shown, strict=True)
         return tuple((task.answers or self._choices(draft, task.pool[at]))[label] for at, label in pairs)
 
     def _length(self, request: Request) -> int:
@@ -297,9 +256,9 @@ class PromptBuilder:
         """A free answer must be seen to end, and the model may cut it into more tokens than we do."""
         return max(MAX_NEW_TOKENS, longest + longest // 2 + 2 if self._free else longest)
 
-    def _write(self, draft: _Draft, cipher: Cipher, dropped: int, mark_covered: bool = False) -> Prompt:
+    def _write(self, draft: Draft, cipher: Cipher, mark_covered: bool = False) -> Prompt:
         pool, frame, query, key = self.pool, self.frame, draft.query, draft.key
-        demos, shown = draft.demos[dropped:], draft.shown[dropped:]
+        demos, shown = draft.demos, draft.shown
         examples = [pool.task.pool[position] for position in demos]
         if demos:
             passages = [
@@ -310,7 +269,7 @@ class PromptBuilder:
         else:
             passages = [pool.read(query, frame.lead, frame.cue, frame.opens)]
 
-        demo_draws = self._demo_stream("demonstration draws", query)
+        demo_draws = stream(self.cell.seed, "demonstration draws", draft.sharers)
         query_draws = stream(self.cell.seed, "query draws", query.id)
         inputs = [
             *self._ciphered(passages[:-1], key, cipher.demonstration, demo_draws, mark_covered),
@@ -318,7 +277,7 @@ class PromptBuilder:
         ]
 
         pieces = [frame.head]
-        answers = self._answers(draft, dropped)
+        answers = self._answers(draft)
         for at, text in enumerate(answers):
             if self._seams:
                 answer, inputs[at + 1] = self._seams.joined(text, inputs[at + 1])
@@ -337,7 +296,7 @@ class PromptBuilder:
             demo_ids=tuple(example.id for example in examples),
             demo_labels=tuple(shown),
             demo_ends=np.cumsum([len(piece.ids) for piece in pieces])[2::2],
-            n_dropped=dropped,
+            n_dropped=draft.n_dropped,
             max_new_tokens=self._new_tokens(max(map(len, request.choices))),
             marking=pool.task.marking,
             demo_answers=answers,

@@ -12,7 +12,7 @@ LONGEST = 8  # items tried, since their lengths are known only to within a few t
 # Tokens to spare, in all and for each demonstration: pieces can be cut otherwise where they meet.
 SLACK, SLACK_EACH = 64, 2
 
-Fits = Callable[[int], bool]  # whether a prompt fits without so many of its first demonstrations
+Fits = Callable[[int], bool]  # whether a prompt fits without so many of its demonstrations
 
 
 def fewest_dropped(count: int, steady: Sequence[Fits], chancy: Sequence[Fits] = ()) -> int:

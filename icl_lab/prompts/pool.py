@@ -1,5 +1,6 @@
 """A task's examples as passages, tokenized once, with an index from symbols to pool examples."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -89,11 +90,15 @@ class Pool:
     def twins(self, example: Example) -> list[int]:
         return self.task.twins.of(example)
 
+    def apart_from(self, examples: Sequence[Example]) -> np.ndarray:
+        """The positions of the pool examples that are no twin of any of these."""
+        allowed = np.ones(len(self), bool)
+        allowed[[position for example in examples for position in self.twins(example)]] = False
+        return np.flatnonzero(allowed)
+
     @cached_property
     def apart_from_test(self) -> np.ndarray:
-        """The pool examples whose text is nowhere in the test split."""
-        twins = [position for example in self.task.test for position in self.twins(example)]
-        return np.setdiff1d(np.arange(len(self)), twins)
+        return self.apart_from(self.task.test)
 
     @cached_property
     def labels(self) -> np.ndarray:

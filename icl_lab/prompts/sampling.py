@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from icl_lab.errors import UserError
 from icl_lab.prompts.pool import Pool
+from icl_lab.tasks.examples import Example
 
 
 def for_item(pool: Pool, shots: int, wanted: np.ndarray, barred: Sequence[int], rng: Generator) -> list[int]:
@@ -24,6 +25,13 @@ def for_item(pool: Pool, shots: int, wanted: np.ndarray, barred: Sequence[int], 
 def fixed(pool: Pool, shots: int, rng: Generator) -> list[int]:
     _require(shots, len(pool.apart_from_test), "examples that are not in the test split")
     return rng.permutation(pool.apart_from_test)[:shots].tolist()
+
+
+def for_block(pool: Pool, shots: int, items: Sequence[Example], rng: Generator) -> list[int]:
+    """Every example that is no twin of the block's items, in an order that does not depend on `shots`."""
+    allowed = pool.apart_from(items)
+    _require(shots, len(allowed), "examples that differ from a block's items")
+    return rng.permutation(allowed).tolist()
 
 
 def balanced(pool: Pool, shots: int, rng: Generator) -> list[int]:

@@ -28,8 +28,8 @@ from icl_lab.errors import UserError
 from icl_lab.files import fingerprint, locked, write_atomic
 from icl_lab.methods.training import Progress, load_progress, save_progress, seeded
 from icl_lab.progress import progress_bar
-from icl_lab.seeds import stream
 from icl_lab.runs.format import VERSION
+from icl_lab.seeds import stream
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import ON_DATA, ItemWork, Study
 

@@ -21,7 +21,7 @@ MAX_GENERATED = 10_000_000
 CLASSIFYING = (
     *("cipher", "frequencies", "labels", "method", "shuffle", "sampling", "paired", "retokenize"),
     *("scoring", "chat", "overflow", "model.max_length", "priority_shuffle", "calibration", "chat_args"),
-    *("parse", "balanced_test"),
+    *("parse", "balanced_test", "block_items"),
 )
 ON_DATA = (*CLASSIFYING, "dataset", "data_dir", "arm")
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from icl_lab.config import Cell
 from icl_lab.prompts.builder import Prompt, PromptBuilder
+from icl_lab.prompts.drafts import Drafter
 from icl_lab.prompts.encoding import Tokens
 from icl_lab.prompts.sampling import evenly
 from icl_lab.studies.resources import Resources
@@ -14,13 +15,8 @@ from icl_lab.tasks.sources import subsample, subsample_order
 
 
 def make_builder(cell: Cell, resources: Resources) -> PromptBuilder:
-    return PromptBuilder(
-        cell,
-        resources.pool(cell),
-        resources.unit(cell),
-        resources.groups(cell),
-        resources.context_length(cell),
-    )
+    drafter = Drafter(cell, resources.pool(cell), resources.groups(cell), queries(cell, resources))
+    return PromptBuilder(drafter, resources.unit(cell), resources.context_length(cell))
 
 
 def queries(cell: Cell, resources: Resources) -> list[Example]:

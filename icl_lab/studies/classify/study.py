@@ -2,26 +2,26 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from icl_lab.config import Cell
-from icl_lab.engine.batching import Batch, common_length, plan_batches
+from icl_lab.config import ONE_SHARED_SET, Cell
+from icl_lab.engine.batching import common_length
 from icl_lab.errors import UserError, require
 from icl_lab.files import fingerprint
 from icl_lab.methods.answers import Answer, require_findable
 from icl_lab.methods.method import GENERATE, Method
 from icl_lab.methods.overlap import vote
-from icl_lab.prompts.builder import Prompt, PromptBuilder
+from icl_lab.prompts.builder import PromptBuilder
 from icl_lab.prompts.encoding import CIPHERED, TEMPLATE, ciphered_share
 from icl_lab.prompts.seams import is_own_tokenization
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Preview, Row
-from icl_lab.studies.classify.calibration import Blanks, blanked
+from icl_lab.studies.classify.parts import Step, answer_steps, mean_costs, split_into_parts
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import ItemWork, Study, digest_of
@@ -42,6 +42,7 @@ SCHEMA = pa.schema(
         "labels": pa.string(),
         "method": pa.string(),
         "item_id": pa.int64(),
+        "block": pa.int64(),
         "demo_ids": pa.list_(pa.int64()),
         "demo_labels": pa.list_(pa.int64()),
         "prompt_ids": pa.list_(pa.int32()),
@@ -108,15 +109,10 @@ class Classify(Study):
             )
         if cell.cipher.unit == "letter" and cell.cipher.words != "all":
             raise UserError("cipher.words selects words, not letters. Set cipher.unit to token or word.")
-        needs = {
-            "shots=1 or more (zero-shot is method=icl shots=0)": cell.shots > 0,
-            "sampling=balanced or fixed": cell.sampling in ("balanced", "fixed"),
-            "cipher.key=per_seed": cell.cipher.key == "per_seed",
-            "one label map for all items, such as labels=unrelated": not cell.labels.build().differs_by_item,
-            "overflow=error": cell.overflow == "error" or not method.in_prompt,
-        }
+        if cell.cipher.key == "per_block":
+            require("cipher.key=per_block", {"sampling=blocks": cell.sampling == "blocks"})
         if method.needs_shared:
-            require(f"method={method.name} reads one set of demonstrations once, so it", needs)
+            _require_shared_demonstrations(cell, method)
         if cell.overflow == "drop":
             return {"model.context_length": resources.context_length(cell)}
         return {}
@@ -141,6 +137,19 @@ class Classify(Study):
         return Preview(work.digest, len(items), partial(work.tokens_for, len(items)), warnings, check)
 
 
+def _require_shared_demonstrations(cell: Cell, method: Method) -> None:
+    in_blocks = cell.sampling == "blocks"
+    needs = {
+        "shots=1 or more (zero-shot is method=icl shots=0)": cell.shots > 0,
+        "sampling=balanced, fixed or blocks": in_blocks or cell.sampling in ONE_SHARED_SET,
+        f"cipher.key={'per_block' if in_blocks else 'per_seed'}": cell.cipher.key != "per_item",
+        "one label map for all items, such as labels=unrelated": in_blocks
+        or not cell.labels.build().differs_by_item,
+        "overflow=error": cell.overflow == "error" or not method.in_prompt,
+    }
+    require(f"method={method.name} reads one set of demonstrations once, so it", needs)
+
+
 class Classification(ItemWork):
     schema = SCHEMA
 
@@ -151,13 +160,11 @@ class Classification(ItemWork):
         super().__init__(study, cell, resources)
         builder, whole, method = make_builder(cell, resources), queries(cell, resources), cell.method.build()
         items = only or whole
+        self._items, self.item_ids = items, [item.id for item in items]
         self._prompts = list(map(builder.build if method.in_prompt else builder.build_alone, items))
-        wanted = method.n_held_out, method.needs_context, method.alteration
-        self._lessons = None if method.in_prompt else builder.lessons(*wanted)
-        self.item_ids = [item.id for item in items]
-        taught = [*self._lessons.demonstrations, *self._lessons.held_out] if self._lessons else []
-        self._items, self._blanks = items, Blanks(self._prompts, [self._blanks_of(builder, i) for i in items])
-        requests = [prompt.request for prompt in self._blanks.prompts] + [lesson.request for lesson in taught]
+        self._blocks = [builder.drafter.block_of(item) for item in items]
+        self._parts = split_into_parts(builder, items, self._prompts, resources)
+        requests = [request for part in self._parts for request in part.requests]
         task, self._encoder = resources.task(cell), resources.encoder(cell)
         self._has_control = (
             method.in_prompt and cell.shots > 0 and bool(task.marking or not task.answers_are_text)
@@ -178,9 +185,8 @@ class Classification(ItemWork):
             classes=None if task.answers_are_text else max((item.choices for item in items), key=len),
         )
 
-    def plan(self, budget: int) -> list[Batch]:
-        batches = plan_batches([prompt.request for prompt in self._prompts], budget)
-        return [replace(batch, tokens=self._blanks.joined(batch).tokens) for batch in batches]
+    def plan(self, budget: int) -> list[Step]:
+        return [step for part in self._parts for step in part.plan(budget)]
 
     def tokens_for(self, count: int, budget: int) -> int:
         """About how many tokens `count` items like these would take."""
@@ -190,29 +196,16 @@ class Classification(ItemWork):
         return shared + round(own * count / len(self._prompts))
 
     def set_up(self, folder: Path, device: str) -> None:
-        if notes := self.resources.backend(self.cell).fit(self._lessons, self._prompts, folder, device):
-            for warning in notes.pop("warnings", []):
-                log.warning("Warning: %s", warning)
-                self.notes["warnings"].append(warning)
-            self.notes["method"] = notes
+        fits = [notes for part in self._parts if (notes := part.fit(folder, device))]
+        for warning in dict.fromkeys(text for notes in fits for text in notes.pop("warnings", [])):
+            log.warning("Warning: %s", warning)
+            self.notes["warnings"].append(warning)
+        if fits:
+            self.notes["method"] = fits[0] if len(fits) == 1 else mean_costs(fits)
 
-    def run(self, steps: Sequence[Batch], folder: Path, device: str) -> Iterator[list[Row]]:
-        joined = [replace(self._blanks.joined(batch), tokens=batch.tokens) for batch in steps]
-        answers = self.resources.backend(self.cell).answer(self._blanks.prompts, joined, folder, device)
-        return (
-            list(map(self._row, batch.items, self._blanks.split(batch, own)))
-            for batch, own in zip(steps, answers, strict=True)
-        )
-
-    def _blanks_of(self, builder: PromptBuilder, query: Example) -> list[Prompt]:
-        if self.cell.calibration == "none":
-            return []
-        blanks = builder.build_instead(query, blanked(query), alone=self._lessons is not None)
-        return [blank for blank in blanks if len(blank.roles)]  # with no template or BOS, one is empty
-
-    def complete(self, row: Row) -> Row:
-        """A saved row with those later columns that do not need the model."""
-        return {"calibration_logprobs": None} | self._of_prompt(self.item_ids.index(row["item_id"])) | row
+    def run(self, steps: Sequence[Step], folder: Path, device: str) -> Iterator[list[Row]]:
+        answers = answer_steps(steps, folder, device)
+        return (list(map(self._row, step.items, found)) for step, found in zip(steps, answers, strict=True))
 
     def _row(self, item: int, answer: Answer) -> Row:
         prompt = self._prompts[item]
@@ -226,11 +219,12 @@ class Classification(ItemWork):
         }
 
     def _of_prompt(self, item: int) -> Row:
-        prompt, query = self._prompts[item], self._items[item]
+        prompt, query, block = self._prompts[item], self._items[item], self._blocks[item]
         inputs = prompt.query_start + np.flatnonzero(prompt.roles[prompt.query_start :] != TEMPLATE)
         shown = prompt.request.prompt[inputs[0] : inputs[-1] + 1].tolist() if len(inputs) else []
         return {
             "item_id": prompt.item_id,
+            "block": block.number if block else None,
             "demo_ids": prompt.demo_ids,
             "demo_labels": prompt.demo_labels,
             "prompt_ids": prompt.request.prompt,
@@ -263,7 +257,7 @@ class Classification(ItemWork):
                 f"The classes have from {counts.min()} to {counts.max()} test items, since one ran out. "
                 f"For a balanced test, set limit={counts.min() * len(counts)}."
             )
-        plain = [builder.build_plain(item) for item in items[:CHECKED] if self._lessons is None]
+        plain = [builder.build_plain(item) for item in items[:CHECKED] if self.cell.method.build().in_prompt]
         if not all(is_own_tokenization(self._encoder, prompt.request.prompt) for prompt in plain):
             warnings.append(
                 "The tokenizer would split these prompts otherwise, where their pieces meet. A separator "
