@@ -77,8 +77,9 @@ def test_the_template_and_the_blank_survive_a_full_cipher(any_lab, data_dir):
 @pytest.mark.parametrize(
     ("arm", "within_items", "across_items"),
     [
-        (["cipher=bijective"], True, True),
-        (["cipher=bijective", "cipher.key=per_item"], True, False),
+        (["cipher=bijective"], True, False),
+        (["cipher=bijective", "cipher.key=per_seed"], True, True),
+        (["cipher=bijective", "sampling=fixed"], True, True),
         (["cipher=nonbijective"], False, False),
         (["cipher=rekeyed"], False, False),
     ],

@@ -24,10 +24,10 @@ def test_as_many_are_dropped_as_by_dropping_one_at_a_time(lab, how):
     )
     builder = make_builder(cell, lab.shared)
     for query in queries(cell, lab.shared):
-        draft = builder._draft(query)
+        drafts = [builder.drafter.shortened(builder.drafter.draft(query), dropped) for dropped in range(20)]
         longest = [
-            max(builder._length(builder._write(draft, arm, dropped).request) for arm in SET_THE_LENGTH)
-            for dropped in range(20)
+            max(builder._length(builder._write(draft, arm).request) for arm in SET_THE_LENGTH)
+            for draft in drafts
         ]
         assert 0 < builder.build(query).n_dropped == np.argmax(np.array(longest) <= 250)
 
@@ -35,9 +35,9 @@ def test_as_many_are_dropped_as_by_dropping_one_at_a_time(lab, how):
 def test_the_work_of_dropping_is_linear_in_shots(lab, monkeypatch):
     written, write = [], PromptBuilder._write
 
-    def counted(self, draft, cipher, dropped, *more):
-        written.append(len(draft.demos) - dropped)
-        return write(self, draft, cipher, dropped, *more)
+    def counted(self, draft, cipher, *more):
+        written.append(len(draft.demos))
+        return write(self, draft, cipher, *more)
 
     monkeypatch.setattr(PromptBuilder, "_write", counted)
     lab.prompts("shots=400", "overflow=drop", "model.max_length=250", "limit=1")

@@ -1,4 +1,4 @@
-"""What commit 27b15c6 named, built and stored holds from then on, unless a number is corrected."""
+"""The prompts that commit 27b15c6 built stay the same, and what it stored opens but is never reused."""
 
 import json
 import pkgutil
@@ -8,15 +8,9 @@ import pandas as pd
 import pytest
 
 from icl_lab.cli.main import run
-from icl_lab.studies import resources
 from tests.stored.released import FINISHED, FOLDER, SWEEPS, names_and_digests, overrides
 
 PINNED = json.loads((FOLDER / "cells.json").read_text())
-CORRECTED = {  # the methods whose defaults have since changed, with their keys at the release
-    "i2cl": "method.read_at=label method.warmup=0",
-    "noise_vector": "method.warmup=0",
-    "prompt_tuning": "method.epochs=20 method.batch_size=2 method.warmup=0",
-}
 PUBLIC = {
     "api": "Ciphered cipher_text load_results load_table run_cell",
     "errors": "UserError",
@@ -34,30 +28,16 @@ PUBLIC = {
 
 
 @pytest.mark.parametrize("sweep", SWEEPS)
-def test_names_and_prompts_are_the_releases(sweep, shared):
-    found, pinned = names_and_digests(sweep, shared), PINNED[sweep]
-    corrected = {name for name in pinned if any(f"-{method}-" in name for method in CORRECTED)}
-    assert len(found) == len(pinned) and not corrected & found.keys()
-    assert {name: digest for name, digest in found.items() if name in pinned} == {
-        name: digest for name, digest in pinned.items() if name not in corrected
-    }
-
-
-def test_the_old_settings_of_corrected_methods_give_the_old_runs(shared):
-    (pinned,) = (PINNED[sweep] for sweep in SWEEPS if sweep.startswith("method="))
-    found = {}
-    for method, old in CORRECTED.items():
-        found |= names_and_digests(f"method={method}{',quick/i2cl' * (method == 'i2cl')} {old}", shared)
-    assert len(found) == 4 and found.items() <= pinned.items()
+def test_the_upgrade_step_gives_its_prompts_under_new_names(sweep, shared):
+    found, pinned = names_and_digests(f"cipher.key=per_seed {sweep}", shared), PINNED[sweep]
+    assert len(found) == len(pinned) and not found.keys() & pinned.keys()
+    if "study=" not in sweep:
+        assert sorted(found.values()) == sorted(pinned.values())
 
 
 @pytest.mark.filterwarnings("error:Missing or left out")
-def test_its_runs_are_skipped_and_give_its_tables(tmp_path, monkeypatch, capsys):
+def test_its_runs_give_its_tables(tmp_path):
     out = shutil.copytree(FOLDER, tmp_path / "out", ignore=shutil.ignore_patterns("tables"))
-    monkeypatch.delattr(resources, "load_model")
-    for sweep in FINISHED:
-        sweep += f" {CORRECTED['i2cl']}" * ("i2cl" in sweep)
-        assert run(overrides(sweep, out)) == 0 and ": 0 to run" in capsys.readouterr().out
     assert run(["tables", str(out)]) == 0
     then = {path.name: pd.read_csv(path) for path in FOLDER.glob("tables/*.csv")}
     assert {path.name for path in out.glob("tables/*.csv")} >= then.keys() and len(then) > 10

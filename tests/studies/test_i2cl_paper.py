@@ -59,7 +59,7 @@ def test_altered_demonstrations_change_the_vector_and_not_what_is_calibrated_on(
     cell = lab.cell(*PLAIN, "shots=20")
     builder, found = make_builder(cell, lab.shared), {}
     for how in ("intact", "random_labels", "shuffled_words", "no_template"):
-        lessons = builder.lessons(0, False, how).demonstrations
+        lessons = builder.lessons(builder.pool.task.test[0], 0, False, how).demonstrations
         found[how] = [lab.encoder().decode(one.at_break.tolist()).removeprefix("<s>") for one in lessons]
         found[how, "asked"] = [(one.request.prompt.tolist(), one.label) for one in lessons]
         assert found[how, "asked"] == found["intact", "asked"] and {text[-1] for text in found[how]} == {"\n"}

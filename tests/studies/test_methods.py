@@ -53,7 +53,7 @@ def test_every_method_under_a_cipher_with_the_same_demonstrations(lab, capsys):
 def test_lessons_hold_what_the_prompt_would_show(lab, cipher):
     cell = lab.cell(*I2CL, f"cipher={cipher}", "labels=random")
     builder, task = make_builder(cell, lab.shared), lab.shared.task(cell)
-    prompt, lessons = builder.build(task.test[5]), builder.lessons(30, with_context=True)
+    prompt, lessons = builder.build(task.test[5]), builder.lessons(task.test[0], 30, with_context=True)
 
     def text(ids):
         return lab.encoder().decode(ids.tolist()).removeprefix("<s>").strip()
@@ -67,7 +67,7 @@ def test_lessons_hold_what_the_prompt_would_show(lab, cipher):
 def test_held_out_examples_are_neither_demonstrations_nor_test_items(lab):
     cell = lab.cell("method=icv", "cipher=none", "dataset.holdout=400")
     builder, task = make_builder(cell, lab.shared), lab.shared.task(cell)
-    lessons = builder.lessons(36, with_context=False)
+    lessons = builder.lessons(task.test[0], 36, with_context=False)
     prompts = [*(lesson.request for lesson in lessons.demonstrations + lessons.held_out)]
     prompts += [builder.build_alone(query).request for query in task.test]
     assert len({request.prompt.tobytes() for request in prompts}) == len(prompts) == 440

@@ -1,6 +1,5 @@
 """Reasoning templates, and tokenizers that merge an answer's end with the separator."""
 
-import json
 import shutil
 from dataclasses import replace
 
@@ -8,7 +7,6 @@ import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
-from icl_lab.api import load_table
 from icl_lab.errors import UserError
 from tests.tiny_models import tiny_model
 
@@ -54,8 +52,6 @@ def test_an_answer_is_scored_behind_the_reasoning(chatting, text, ending):
     lab = chatting(text)
     prompt = lab.prompts("chat=true", "limit=1")[0].request.prompt
     assert lab.encoder().decode(prompt.tolist()).endswith(ending)
-    assert ("corrected" in settings_of(lab, "chat=true")) == (ending != "<A> Output:")
-    assert "corrected" not in settings_of(lab)
 
 
 def test_two_models_with_one_vocabulary_keep_their_own_templates(chatting, lab, model_folder):
@@ -93,16 +89,16 @@ def merging_model(tmp_path_factory, corpus):
 
 
 @pytest.mark.parametrize(
-    ("overrides", "merges"),
+    "overrides",
     [
-        ("dataset=hellaswag", True),
-        ("dataset=hellaswag dataset.template=continuation", True),
-        ("labels=abstract labels.symbols=symbols", True),
-        ("labels=unrelated labels.names=['no.',yes]", True),
-        ("dataset=sst2", False),
+        "dataset=hellaswag",
+        "dataset=hellaswag dataset.template=continuation",
+        "labels=abstract labels.symbols=symbols",
+        "labels=unrelated labels.names=['no.',yes]",
+        "dataset=sst2",
     ],
 )
-def test_a_plain_prompt_has_the_tokenizers_own_ids(lab, merging_model, data_dir, overrides, merges):
+def test_a_plain_prompt_has_the_tokenizers_own_ids(lab, merging_model, data_dir, overrides):
     lab, words = replace(lab, model=merging_model), [*overrides.split(), f"data_dir={data_dir}"]
     tokenizer = lab.encoder().tokenizer
     for prompt in lab.prompts(*words, "cipher=none"):
@@ -110,9 +106,6 @@ def test_a_plain_prompt_has_the_tokenizers_own_ids(lab, merging_model, data_dir,
         assert ids == tokenizer.encode(text)
         for choice, own in zip(prompt.choices, prompt.request.choices, strict=True):
             assert [*ids, *own] == tokenizer.encode(f"{text} {choice}\n\nInput")[: len(ids) + len(own)]
-    assert ("corrected" in settings_of(lab, *words)) == merges
-    assert "corrected" not in settings_of(lab, *words, "shots=0")
-    assert "abstract" in overrides or "corrected" not in settings_of(lab, *words, "method=lora")
 
 
 def test_a_difference_that_remains_is_stated(lab, merging_model, tmp_path, caplog):
@@ -122,23 +115,3 @@ def test_a_difference_that_remains_is_stated(lab, merging_model, tmp_path, caplo
     for chat in (False, True):
         assert lab.run(f"chat={chat}", "dry_run=true") == 0
         assert ("split these prompts otherwise" in caplog.text) == chat
-
-
-@pytest.mark.filterwarnings("ignore:Missing or left out")
-def test_a_corrected_arm_is_not_paired_with_one_from_before(lab, merging_model):
-    lab, words = (
-        replace(lab, model=merging_model),
-        ["labels=unrelated", "labels.names=['no.',yes]", "limit=2"],
-    )
-    assert lab.run(*words, "cipher=bijective,nonbijective", "shots=0,2") == 0
-    assert load_table(lab.out).variant.tolist() == ["", ""]
-    (path,) = lab.out.glob("runs/*-nonbijective-*-2shot-*/provenance.json")
-    old = json.loads(path.read_text())
-    del old["corrections"], old["settings"]["corrected"]
-    path.write_text(json.dumps(old))
-    with pytest.warns(UserWarning, match="uncorrected=seams"):
-        assert load_table(lab.out).shots.tolist() == [0]
-    old["settings"] |= {"model": "lab/other", "model.revision": "other"}
-    path.write_text(json.dumps(old | {"content": None}))
-    with pytest.warns(UserWarning, match="lab/other: its runs are from before the correction 'seams'"):
-        load_table(lab.out)
