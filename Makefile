@@ -20,9 +20,10 @@ FILTERS = $(if $(filter run doctor,$(MAKECMDGOALS)),,$(ARGS))
 .PHONY: run install python torch doctor tables status report power remove test test-all test-slurm test-served test-install test-lowest check bench llama-server
 
 run: install
+ifeq ($(ARGS),)
+	$(BIN)/python launch.py +experiment=first_curve "output_dir='$$ICL_LAB_OUT'"
+else
 	$(BIN)/python launch.py -m cipher=bijective,nonbijective shuffle=0.1,0.3,0.6 "output_dir='$$ICL_LAB_OUT'" $(ARGS)
-ifeq ($(ARGS),)  # keys for the sweep need not suit this study
-	$(BIN)/python launch.py +experiment=first_finding "output_dir='$$ICL_LAB_OUT'"
 endif
 	@$(BIN)/python launch.py tables "output_dir=$$ICL_LAB_OUT"
 

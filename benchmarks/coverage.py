@@ -1,70 +1,116 @@
-"""How often do the gap's 95% intervals cover the long-run gap? The overlap learner answers on TREC.
+"""How often do the gap's 95% intervals cover the long-run gap? The overlap learner gives the answers.
 
-Each setting runs many seeds on a large test set. A simulated experiment draws a few of those seeds and some
-of the items, and the gap over all of them is its truth.
+Each setting runs many seeds, and the gap over all of them is the truth.
 """
 
 import argparse
+from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.power import draws
 from benchmarks.run import table
-from icl_lab.analysis import overall, stats
+from icl_lab.analysis.blocks import MIN_BLOCKS
+from icl_lab.analysis.luck import Luck
+from icl_lab.analysis.stats import gap_interval
 from icl_lab.cli.compose import compose_cells
 from icl_lab.methods.overlap import vote
-from icl_lab.studies.classify.prompts import build_prompts
+from icl_lab.seeds import stream
+from icl_lab.studies.classify.prompts import make_builder, queries
 from icl_lab.studies.resources import Resources
 
-SETTINGS = {
-    "default": [],
-    "shots_per_class=5": ["shots_per_class=5"],
-    "sampling=fixed": ["sampling=fixed"],
-    "fixed, random labels": ["sampling=fixed", "labels=random"],
-}
 ITEMS, EXPERIMENTS = 300, 2000
+ONE_SEED = ("dataset=demo", "dataset=trec limit=200", "dataset=trec limit=200 cipher.key=per_seed")
+SHARED = ("dataset=trec cipher.key=per_seed", "dataset=trec sampling=fixed")
+IN_BLOCKS = [f"dataset={task} shots={shots}" for task in ("trec", "sst2") for shots in (4, 128)]
+
+Experiment = tuple[np.ndarray, Luck]
 
 
-def differences(overrides: list[str], seeds: int, resources: Resources) -> np.ndarray:
-    """(seeds, items): right under the bijective cipher, minus right under the baseline."""
+class Population(NamedTuple):
+    """Both are (seeds, items)."""
+
+    differences: np.ndarray  # right under the bijective cipher, minus right under the baseline
+    blocks: np.ndarray
+
+
+def population(overrides: list[str], seeds: int, resources: Resources) -> Population:
     sweep = ["~site", "model=overlap", "cipher=bijective,nonbijective", f"seed=range({seeds})", *overrides]
-    right = [
-        [vote(prompt).prediction(prompt.choices) == prompt.label for prompt in build_prompts(cell, resources)]
-        for cell in compose_cells(sweep)
+    answers = []
+    for cell in compose_cells(sweep):
+        builder = make_builder(cell, resources)
+        for query in queries(cell, resources):
+            prompt, block = builder.build(query), builder.drafter.block_of(query)
+            answers.append((vote(prompt).verdict(prompt) == prompt.label, block.number if block else 0))
+    (bijective, baseline), (blocks, _) = np.array(answers, int).T.reshape(2, 2, seeds, -1)
+    return Population(bijective - baseline, blocks)
+
+
+def covered(experiments: Iterable[Experiment], truth: float) -> dict[str, float]:
+    """How often the tables' two intervals hold the truth, in percent, and their mean widths in points."""
+    rows = [
+        luck.columns("gap", "", values, gap_interval(values.mean(axis=0)), (-1, 1))
+        for values, luck in experiments
     ]
-    bijective, baseline = np.array(right, int).reshape(2, seeds, -1)
-    return bijective - baseline
+    found = {}
+    for name, prefix in (("", ""), (", overall", "overall_")):
+        low, high = np.array([[row[f"{prefix}ci_low"], row[f"{prefix}ci_high"]] for row in rows]).T
+        found[f"covered{name}"] = 100 * float(np.mean((low <= 100 * truth) & (high >= 100 * truth)))
+        found[f"width{name}"] = float(np.mean(high - low))
+    return found
 
 
-def simulate(population: np.ndarray, n_seeds: int, experiments: int = EXPERIMENTS) -> dict[str, float]:
-    truth, found = population.mean(), []
-    for values in draws(population, (n_seeds, ITEMS), experiments):
-        narrow = stats.gap_interval(values.mean(axis=0))
-        both = narrow, overall.interval(values, narrow, (-1, 1))
-        found.append([[low <= truth <= high, high - low] for _, low, high in both])
-    (covered, width), (overall_covered, overall_width) = 100 * np.mean(found, axis=0)
-    return {
-        "covered, over items": covered,
-        "covered, overall": overall_covered,
-        "width, over items": width,
-        "width, overall": overall_width,
-    }
+def each_seed(differences: np.ndarray) -> dict[str, float]:
+    """Every seed is an experiment of its own."""
+    return covered(((values[None], Luck(of_seed=False)) for values in differences), differences.mean())
+
+
+def simulate(differences: np.ndarray, n_seeds: int, experiments: int = EXPERIMENTS) -> dict[str, float]:
+    """An experiment draws a few of the seeds and some of the items."""
+    drawn = draws(differences, (n_seeds, ITEMS), experiments)
+    return covered(((values, Luck(of_seed=True)) for values in drawn), differences.mean())
+
+
+def simulate_blocks(found: Population, n_blocks: int) -> dict[str, float]:
+    """An experiment of one seed draws its blocks from those of all seeds, which must be of one size."""
+    order = np.argsort(found.blocks, axis=1, kind="stable")
+    size = np.count_nonzero(found.blocks[0] == 0)
+    blocks = np.take_along_axis(found.differences, order, axis=1).reshape(-1, size)
+    rng, luck = stream(0, "experiments"), Luck(False, (np.repeat(np.arange(n_blocks), size)[None],))
+    drawn = (rng.choice(blocks, n_blocks).reshape(1, -1) for _ in range(EXPERIMENTS))
+    return covered(((values, luck) for values in drawn), blocks.mean())
+
+
+def show(title: str, columns: dict[str, dict[str, float]]) -> None:
+    text = {name: {row: f"{value:.1f}" for row, value in found.items()} for name, found in columns.items()}
+    print(f"{title}, in percent and points\n{table(text)}\n", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("design", choices=("one-seed", "shared", "blocks"))
     parser.add_argument("--data-dir", type=Path, help="read the data from this folder in place of the hub")
-    parser.add_argument("--seeds", type=int, default=40, help="in the population")
     args, resources = parser.parse_args(), Resources()
-    data = ["dataset=trec", "limit=null", *([f"data_dir='{args.data_dir}'"] if args.data_dir else [])]
-    populations = {name: differences(data + own, args.seeds, resources) for name, own in SETTINGS.items()}
-    for n_seeds in (2, 3, 5, 10):
-        columns = {
-            name: {label: f"{value:.1f}" for label, value in simulate(population, n_seeds).items()}
-            for name, population in populations.items()
-        }
-        print(f"{n_seeds} seeds of {ITEMS} items, in percent and points\n{table(columns)}\n")
+
+    def run(setting: str, seeds: int) -> Population:
+        data = [f"data_dir='{args.data_dir}'"] if args.data_dir and setting != "dataset=demo" else []
+        return population(setting.split() + data, seeds, resources)
+
+    if args.design == "one-seed":
+        show("Each of 100 seeds", {setting: each_seed(run(setting, 100).differences) for setting in ONE_SEED})
+    elif args.design == "shared":
+        found = {setting: run(setting, 30) for setting in SHARED}
+        for n_seeds in (2, 3, 5, 10):
+            columns = {name: simulate(each.differences, n_seeds) for name, each in found.items()}
+            show(f"{n_seeds} seeds of {ITEMS} items", columns)
+    else:
+        found = {setting: run(f"{setting} sampling=blocks limit=500", 10) for setting in IN_BLOCKS}
+        for n_blocks in (MIN_BLOCKS, 20):
+            show(
+                f"{n_blocks} blocks", {name: simulate_blocks(each, n_blocks) for name, each in found.items()}
+            )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import numpy as np
 
 from benchmarks.run import table
 from icl_lab.analysis.classify.paired import difference
+from icl_lab.analysis.luck import Luck
 from icl_lab.analysis.power import SEEDS, Goal, Spread, items_needed
 from icl_lab.analysis.stats import ALPHA
 from icl_lab.seeds import stream
@@ -30,7 +31,7 @@ def true_spread(population: np.ndarray) -> Spread:
 def found_share(population: np.ndarray, n_seeds: int, n_items: int, experiments: int, seed: int = 0) -> float:
     """By the tables' own test: the overall one, or with one seed the paper's."""
     rows = (
-        difference("gap", "", own, n_seeds > 1)
+        difference("gap", "", own, Luck(of_seed=n_seeds > 1))
         for own in draws(population, (n_seeds, n_items), experiments, seed)
     )
     return float(np.mean([row["gap"] > 0 and row["overall_p"] < ALPHA for row in rows]))

@@ -13,6 +13,7 @@ import torch
 from icl_lab.engine.gpus import NO_GPU, usable_gpus
 from icl_lab.engine.loading import default_budget, hub_kernels
 from icl_lab.engine.memory import TOO_LONG, release
+from icl_lab.engine.precision import exact_float32
 from icl_lab.errors import UserError
 from icl_lab.files import locked
 from icl_lab.progress import progress_bar
@@ -85,7 +86,7 @@ def execute(job: Job, resources: Resources, ranks: Ranks, slurm: SlurmJob | None
         store.finish(store.parts(work.digest), work.item_ids, provenance)
         (job.folder / STATE).unlink(missing_ok=True)
 
-    with ExitStack() as held:
+    with ExitStack() as held, exact_float32():
         try:
             if ranks.on_main(claim):
                 ranks.on_all(begin)

@@ -9,6 +9,7 @@ from warnings import warn
 import numpy as np
 import yaml
 
+from icl_lab.architectures import require_causal
 from icl_lab.config import CONF, parse
 from icl_lab.engine.batching import plan_batches
 from icl_lab.engine.loading import default_budget
@@ -103,6 +104,7 @@ def _lessons(model: Any, encoder: Encoder, demonstrations: Demonstrations) -> li
 
 
 def _request(model: Any, encoder: Encoder, prompt: str, labels: Sequence[str], room: int = 0) -> Request:
+    require_causal(model.name_or_path or "This", model.config)
     if not all(isinstance(text, str) and text.strip() for text in (prompt, *labels)):
         raise UserError(f"Prompts and labels must be text, and not empty. Check {(prompt, *labels)!r:.100}.")
     ids = np.array([*encoder.bos, *encoder.encode(Text(prompt.rstrip(" "), opens=True)).ids], np.int32)

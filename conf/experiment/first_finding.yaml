@@ -1,5 +1,5 @@
 # @package _global_
-# The end of `make run`: does SmolLM2-135M learn a cipher from the demo sentences?
+# Does SmolLM2-135M learn a cipher from the demo sentences?
 # The size comes from 40 trials of seed 1, whose strict reading gain was 0.17 with a deviation of 0.11. Even at
 # 0.14 and 0.14, the ends of their intervals, 10 trials have 80% power.
 defaults:

@@ -1,24 +1,46 @@
 """Settings as the tables see them: runs that belong together get the same ones, and others never do."""
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from itertools import permutations
 
+from icl_lab.analysis.study import Missing
 from icl_lab.runs.format import STEP, StoredRun
 from icl_lab.runs.signatures import same_weights
 from icl_lab.runs.steps import step_in
 
 SERIES = "model.series"
+SAME_AS = f"{STEP}.same_as"  # the first step of the series that has the same weights
 NAMING = ("model", "model.revision", "model.base", "model.tokenizer")
 
 
-def align(runs: list[StoredRun]) -> None:
-    """Rewrite the settings that say which model each run read."""
+def align(runs: list[StoredRun]) -> list[Missing]:
+    """Rewrite the settings that say which model each run read. Returns the checkpoints that are copies."""
     for run in runs:
         if found := step_in(run.folder, run.provenance):
             run.settings.update({STEP: found["step"], SERIES: found["series"]})
     _name_copies_alike(runs)
     _tell_served_apart(runs)
+    return list(_repeated_checkpoints(runs))
+
+
+def _repeated_checkpoints(runs: list[StoredRun]) -> Iterator[Missing]:
+    """Steps of one training with identical weights, which would otherwise pass for a flat curve."""
+    copies: dict[tuple[str, object], list[StoredRun]] = defaultdict(list)
+    for run in runs:
+        if STEP in run.settings and run.provenance.get("content"):
+            copies[str(run.settings[SERIES]), str(run.provenance["content"])].append(run)
+    for (series, _), same in copies.items():
+        steps = sorted({int(str(run.settings[STEP])) for run in same})
+        for run in same:
+            if run.settings[STEP] != steps[0]:
+                run.settings[SAME_AS] = steps[0]
+        if len(steps) > 1:
+            yield Missing(
+                series,
+                f"the checkpoints of steps {', '.join(map(str, steps))} have identical weights, so their "
+                "rows are of one model and show no training. Check how they were saved or fetched.",
+            )
 
 
 def _name_copies_alike(runs: list[StoredRun]) -> None:

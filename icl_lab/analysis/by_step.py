@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from math import log2
+from statistics import fmean
 
+from icl_lab.analysis.alike import SAME_AS
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.naming import differing, qualified, short_models, spell
 from icl_lab.analysis.plotting import Panel, chunks, line_chart, looks
@@ -11,7 +13,7 @@ from icl_lab.analysis.study import Plot, Row
 
 PANELS = 3
 LOG_FROM = 50  # times the first step, from which the last one calls for a logarithmic axis
-OF_CHECKPOINT = ("model.revision", "model.series", "model.tokenizer", "model.base")
+OF_CHECKPOINT = ("model.revision", "model.series", "model.tokenizer", "model.base", SAME_AS)
 
 
 def plots(
@@ -42,7 +44,19 @@ def plots(
             panels = [Panel(name, _curves(swept[name], measure, xs), [0]) for name in some]
             style = looks(curve for panel in panels for curve in panel.curves)
             ticks = {x: f"{step:,}" for step, x in xs.items()}
-            yield Plot(stem, text, line_chart(title, {axis: panels}, label, ticks, style))
+            drawn = [row for name in some for row in swept[name]]
+            heading = title + _shots_used(drawn)
+            yield Plot(stem, text + _copies(drawn), line_chart(heading, {axis: panels}, label, ticks, style))
+
+
+def _shots_used(rows: list[Row]) -> str:
+    used = [row["shots_used"] for row in rows if "shots_used" in row and row["shots_used"] < row["shots"]]
+    return f" ({fmean(used):.1f} shots used)" if used else ""
+
+
+def _copies(rows: list[Row]) -> str:
+    pairs = sorted({(row["step"], row[SAME_AS]) for row in rows if row.get(SAME_AS) is not None})
+    return "".join(f" Step {step:,} has the same weights as step {first:,}." for step, first in pairs)
 
 
 def _has_doubles(rows: list[Row], measure: Callable[[Row], dict[str, Estimate]]) -> bool:

@@ -12,13 +12,14 @@ import pyarrow.parquet as pq
 from icl_lab.analysis.alike import align
 from icl_lab.analysis.study import Missing
 from icl_lab.errors import UserError, first_line
-from icl_lab.runs.format import PROVENANCE, REDO, RESULTS, Settings, StoredRun, open_run, run_folders
+from icl_lab.runs.format import PROVENANCE, REDO, RESULTS, VERSION, Settings, StoredRun, open_run, run_folders
 from icl_lab.runs.selection import Selection
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 
 ARM = "cipher.arm."  # the settings of one cipher, which its run set's other arms need not share
+OF_VERSION = (VERSION, "corrected", "model.context_length")  # what two versions name otherwise for one cell
 
 
 def group_by(things: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
@@ -138,7 +139,7 @@ def find_runs(output_dir: Path, selection: Selection | None = None) -> tuple[lis
             opened.append(_open(folder))
         except UserError as error:
             missing.append(Missing(folder.name, str(error)))
-    align(opened)
+    missing += align(opened)
     for run in opened:
         first = runs.setdefault(frozen(run.settings), run)
         if first is not run:
@@ -146,6 +147,24 @@ def find_runs(output_dir: Path, selection: Selection | None = None) -> tuple[lis
             missing.append(Missing(run.folder.name, why))
     _fill_in_older(list(runs.values()))
     return list(runs.values()), missing
+
+
+def newest_versions(runs: list[StoredRun], missing: list[Missing]) -> list[StoredRun]:
+    """Leave out each run whose cell a later version has computed again, so that no table counts it twice."""
+
+    def version(run: StoredRun) -> int:
+        return int(run.settings.get(VERSION) or 1)
+
+    kept = []
+    for same_cell in group_by(runs, lambda run: frozen(without(run.settings, OF_VERSION))).values():
+        newest = max(same_cell, key=version)
+        for run in same_cell:
+            if version(run) == version(newest):
+                kept.append(run)
+            else:
+                why = f"an earlier version computed it, and {newest.folder.name} is counted in its place."
+                missing.append(Missing(run.folder.name, f"{why} {VERSION}={version(run)} selects such runs."))
+    return kept
 
 
 def _fill_in_older(runs: list[StoredRun]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from icl_lab.analysis import classify
-from icl_lab.analysis.collect import find_runs, group_by
+from icl_lab.analysis.collect import find_runs, group_by, newest_versions
 from icl_lab.analysis.display import showing
 from icl_lab.analysis.study import Analysis, Missing, Sheet, tables_of
 from icl_lab.analysis.view import View
@@ -56,7 +56,9 @@ def _marked(analysis: Analysis, view: View) -> Analysis:
 def analyse_folder(output_dir: Path, view: View | None = None) -> Findings:
     view = view or View.of(output_dir)
     found, missing = find_runs(output_dir, view.selection)
-    runs = dict(sorted(group_by(found, lambda run: str(run.settings["study"])).items()))
+    runs = dict(
+        sorted(group_by(newest_versions(found, missing), lambda run: str(run.settings["study"])).items())
+    )
     if view.contrast and runs and "classify" not in runs:
         raise UserError("contrast= compares runs of study=classify, and there are none. Leave it out.")
     with showing(view.names):

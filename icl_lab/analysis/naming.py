@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
 from icl_lab.analysis import display
+from icl_lab.analysis.alike import SAME_AS
 from icl_lab.analysis.collect import frozen, group_by, without
 from icl_lab.analysis.study import Row
 from icl_lab.errors import UserError
@@ -92,7 +93,9 @@ def name_sets(sets: list[Settings]) -> list[Name]:
     others = [key for key in varying if key not in of_model + of_data]
 
     # A step says more than the commit or the series that it goes with.
-    stepped = [without(own, ("model.revision", "model.series") if STEP in own else ()) for own in sets]
+    stepped = [
+        without(own, ("model.revision", "model.series", SAME_AS) if STEP in own else ()) for own in sets
+    ]
     model_keys = _differing_within(stepped, ["model"], of_model)
     model_hashes = _differing_within(sets, ["model", *of_model, *others], [FREQUENCY_HASH])
     data_keys = _differing_within(sets, ["dataset"], of_data)

@@ -3,15 +3,14 @@
 A seed's key and shared demonstrations move all its items together, which an interval over items cannot see.
 """
 
-from math import isfinite, isnan, nan, sqrt
+from math import isnan, nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import stdtrit
 
-from icl_lab.analysis.stats import ALPHA, Estimate, with_interval
-from icl_lab.runs.format import Settings
+from icl_lab.analysis.stats import ALPHA, Estimate
 
 SMALLEST_P = 1e-12
 
@@ -52,24 +51,6 @@ def interval(values: np.ndarray, over_items: Estimate, scale: tuple[float, float
     value, half = over_items.value, Variance.of(values).half_width(ALPHA)
     low, high = min(over_items.low, value - half), max(over_items.high, value + half)
     return Estimate(value, max(low, scale[0]), min(high, scale[1]))
-
-
-def has_shared_luck(settings: Settings) -> bool:
-    """False only where each item draws its own key and demonstrations, so that items cover the seed too."""
-    return settings.get("cipher.key") != "per_item" or settings.get("sampling") not in ("priority", "random")
-
-
-def columns(
-    name: str, prefix: str, values: np.ndarray, over_items: Estimate, scale: tuple[float, float], shared: bool
-) -> dict[str, float]:
-    """An estimate with both of its intervals. A measure with a bounded scale is given in percent."""
-    wide, factor = (
-        interval(values, over_items, scale) if shared else over_items,
-        100 if isfinite(scale[1]) else 1,
-    )
-    return with_interval(name, prefix, over_items, factor) | with_interval(
-        name, f"{prefix}overall_", wide, factor
-    )
 
 
 def p_value(values: np.ndarray, over_items: float) -> float:

@@ -11,10 +11,11 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 from scipy.special import chdtri, ndtri, stdtrit
 
-from icl_lab.analysis import overall
-from icl_lab.analysis.classify.compare import TREATED, Results
-from icl_lab.analysis.collect import frozen
+from icl_lab.analysis.blocks import MIN_BLOCKS, BlockMean, count
+from icl_lab.analysis.classify.compare import Results
+from icl_lab.analysis.classify.items import luck_of
 from icl_lab.analysis.findings import analyse_folder
+from icl_lab.analysis.luck import seed_has_luck
 from icl_lab.analysis.naming import describe
 from icl_lab.analysis.render import paragraph, to_text
 from icl_lab.analysis.stats import ALPHA
@@ -90,6 +91,53 @@ def items_needed(spread: Spread, goal: Goal, n_seeds: int, over_seeds: bool = Tr
     return SIZES[at] if at < len(SIZES) else None
 
 
+class BlockSpread(NamedTuple):
+    """What one answer adds to the variance of a gap in blocks of the pilot's size."""
+
+    alone: float  # with its share of its block's luck
+    again: float  # the covariance of an item's answers under two seeds
+    block_items: int
+
+    @staticmethod
+    def of(
+        values: np.ndarray, dealing: np.ndarray, block_items: int, cautious: bool = False
+    ) -> "BlockSpread":
+        """From a pilot's (seeds, items). One seed cannot tell `again`, which then gets its upper limit."""
+        mean, seeds = BlockMean.of(values, [dealing]), len(values)
+        alone, freedom = mean.of_blocks * values.size, mean.n_blocks - 1
+        if cautious:
+            alone *= freedom / chdtri(freedom, CAUTION)
+        again = mean.of_reuse * values.size / (seeds - 1) if seeds > 1 else float(values.var())
+        return BlockSpread(alone, min(again, alone), block_items)
+
+    def blocks_needed(self, goal: Goal, n_seeds: int) -> int | None:
+        """For each seed, by the power of the t test. None if the last of SIZES is not enough."""
+        gap = goal.gap / 100
+        # Arms that are this far apart must differ on at least that share of their answers.
+        variance = (max(self.alone, gap * (1 - gap)) + (n_seeds - 1) * self.again) / self.block_items
+
+        def is_enough(each: int) -> bool:
+            total = n_seeds * each
+            quantiles = stdtrit(total - 1, [1 - ALPHA / goal.tests / 2, goal.power])
+            return total >= MIN_BLOCKS and gap >= quantiles.sum() * np.sqrt(variance / total)
+
+        counts = range(1, SIZES[-1] // self.block_items + 1)
+        at = bisect_left(counts, True, key=is_enough)
+        return counts[at] if at < len(counts) else None
+
+
+def _block_advice(title: str, values: np.ndarray, dealing: np.ndarray, block_items: int, goal: Goal) -> str:
+    if count([dealing]) < MIN_BLOCKS:
+        return paragraph(f"{title}. A pilot needs {MIN_BLOCKS} blocks or more: raise limit, or add seeds.")
+    spreads = [BlockSpread.of(values, dealing, block_items, cautious) for cautious in (False, True)]
+    body = []
+    for n_seeds in (1, *SEEDS[:ROWS]):
+        needed = (spread.blocks_needed(goal, n_seeds) for spread in spreads)
+        sizes = [f"{n * block_items:,} ({n:,} blocks)" if n else "too few seeds" for n in needed]
+        body.append([str(n_seeds), *sizes])
+    return to_text(Table(title, ["seeds", "items", "items, if the pilot's blocks were lucky"], body))
+
+
 def _options(spread: Spread, cautious: Spread, goal: Goal) -> list[tuple[int, list[int | None]]]:
     """From the last number of seeds that is too few, until even the cautious answer has its rows."""
     found: list[tuple[int, list[int | None]]] = []
@@ -113,20 +161,20 @@ def _advice(results: Results, goal: Goal) -> Iterator[str]:
                 f"{title}. A pilot needs {MIN_ITEMS} items or more, and arms that differ on some."
             )
             continue
-        arms, seeds = results.items[frozen(settings)], map(int, row["seeds"].split())
-        values = np.array(
-            [arms[TREATED][seed].correct - arms[row["baseline"]][seed].correct for seed in seeds]
-        )
+        treated, baseline = results.arms_of(settings, row)
+        values = np.array([a.correct - b.correct for a, b in zip(treated, baseline, strict=True)])
+        luck = luck_of(seed_has_luck(settings), treated)
         spread, cautious = Spread.of(values), Spread.of(values, cautious=True)
-        if not overall.has_shared_luck(settings):  # every item has its own key, so the items' test is whole
+        if luck.dealings and not luck.of_seed:
+            yield _block_advice(title, values, luck.dealings[0], row["block_items"], goal)
+        elif not luck.of_seed:  # every item has its own key, so the items' test is whole
             counts = [1] if isnan(spread.seeds) else [1, *SEEDS[:ROWS]]
             body = [[str(n), shown(items_needed(spread, goal, n, over_seeds=False))] for n in counts]
             yield to_text(Table(title, ["seeds", "items"], body))
         elif isnan(spread.seeds):
             yield paragraph(
-                f"{title}. One seed would need {shown(items_needed(spread, goal, 1, over_seeds=False))} "
-                "items for the paper's test (*), if its own key has that gap. The overall test (**) depends "
-                "on how much the seeds differ: add seed=0,1,2,3,4 to the pilot."
+                f"{title}. Its items share one key or one set of demonstrations, so the answer depends on "
+                "how much the seeds differ: add seed=0,1,2,3,4 to the pilot."
             )
         else:
             body = [[str(n), *map(shown, needed)] for n, needed in _options(spread, cautious, goal)]
@@ -151,8 +199,7 @@ def advise(output_dir: Path, *words: str) -> str:
     family = f", in a family of {goal.tests} tests" * (goal.tests > 1)
     start = f"To find a true gap of {goal.gap:g} points {goal.power:.0%} of the time, at p < {ALPHA}{family}:"
     end = (
-        "A table's rows are alternatives, each for the overall test; if your test set is smaller, take one "
-        "with more seeds. A pilot can understate how much seeds differ, so where there are two answers, "
-        "plan by the second."
+        "A table's rows are alternatives; if your test set is smaller, take one with more seeds. A pilot can "
+        "understate how much seeds or blocks differ, so where there are two answers, plan by the second."
     )
     return "\n\n".join([paragraph(start), *_advice(results, goal), paragraph(end)])

@@ -1,6 +1,6 @@
 """Tests, intervals and metrics. The test item is the unit throughout; shares are in [0, 1]."""
 
-from math import isnan, nan, sqrt
+from math import nan, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -24,13 +24,7 @@ def with_interval(name: str, prefix: str, estimate: Estimate, scale: float = 100
     return {name: value, f"{prefix}ci_low": low, f"{prefix}ci_high": high}
 
 
-def widest(row: dict[str, float], prefix: str = "") -> str:
-    """The prefix of the interval to show: the one that also covers the seeds, if the row has it."""
-    return prefix if isnan(row.get(f"{prefix}overall_ci_low", nan)) else f"{prefix}overall_"
-
-
 def estimate_in(row: dict[str, float], name: str, prefix: str = "") -> Estimate:
-    prefix = widest(row, prefix)
     return Estimate(row[name], row[f"{prefix}ci_low"], row[f"{prefix}ci_high"])
 
 

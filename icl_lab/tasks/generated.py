@@ -1,7 +1,7 @@
-"""Generated tasks, which only the demonstrations define. Each gives its train and test rows."""
+"""Generated tasks. Each gives its train and test rows."""
 
 from collections.abc import Callable
-from itertools import combinations_with_replacement
+from itertools import combinations, combinations_with_replacement
 from typing import Any
 
 from icl_lab.seeds import stream
@@ -15,6 +15,24 @@ NUMBERS = (
     *("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"),
     *("thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"),
 )
+TOPICS = (  # model-written, in the order of the labels
+    "dog cat horse cow pig sheep bird fish lion wolf bear mouse",
+    "red blue green yellow black white brown pink purple gray gold silver",
+    "bread rice cheese soup cake butter milk egg apple sugar salt pizza",
+    "hand foot head arm leg eye nose ear mouth neck knee finger",
+)
+TOPIC_TESTS = 50  # of each class
+
+
+def topics() -> Splits:
+    """Each text is three words of one topic. No set of three occurs twice."""
+    splits: Splits = {"train": [], "test": []}
+    for label, words in enumerate(TOPICS):
+        rng = stream(0, "topics", label)
+        for number, three in enumerate(rng.permutation(list(combinations(words.split(), 3)))):
+            row = {"text": " ".join(rng.permutation(three)), "label": label}
+            splits["test" if number < TOPIC_TESTS else "train"].append(row)
+    return splits
 
 
 def strings() -> Splits:
@@ -58,4 +76,6 @@ def arithmetic() -> Splits:
     }
 
 
-GENERATED: dict[str, Callable[[], Splits]] = {task.__name__: task for task in (strings, prefix, arithmetic)}
+GENERATED: dict[str, Callable[[], Splits]] = {
+    task.__name__: task for task in (topics, strings, prefix, arithmetic)
+}

@@ -26,7 +26,7 @@ CLASSIFY = {
     "cipher": "bijective",
     "cipher.bands": 10,
     "cipher.unit": "token",
-    "cipher.key": "per_seed",
+    "cipher.key": "per_item",
     "cipher.words": "all",
     "frequencies": "wordfreq",
     "frequencies.fingerprint": "d" * 16,

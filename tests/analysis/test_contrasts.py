@@ -55,7 +55,7 @@ def test_with_one_seed_a_contrast_of_accuracy_is_mcnemars_test(tmp_path):
         .itertuples()
     )
     wins, losses = int((other > gold)[0].sum()), int((other < gold)[0].sum())
-    assert (row.value, row.against) == ("random", "gold") and np.isnan(row.overall_p)
+    assert (row.value, row.against) == ("random", "gold") and row.overall_p == row.p_value
     assert row.p_value == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
 
 

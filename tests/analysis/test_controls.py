@@ -7,6 +7,7 @@ import pytest
 
 from icl_lab.analysis.classify.controls import by_coverage
 from icl_lab.analysis.classify.items import Items
+from icl_lab.analysis.luck import Luck
 from icl_lab.analysis.report import write_report
 from icl_lab.analysis.tables import write_tables
 from icl_lab.api import load_flips, load_results, load_table
@@ -78,14 +79,14 @@ def test_the_interval_of_a_coverage_group_covers_its_gap():
             ]
             for p in chances
         )
-        *_, row = by_coverage(*arms, shared_luck=False)
+        *_, row = by_coverage(*arms, Luck(of_seed=False))
         covered.append(row["ci_low"] < 30 < row["ci_high"])
     assert 0.92 <= np.mean(covered) <= 0.99
 
 
 def test_a_coverage_group_that_one_seed_fills_has_no_overall_interval(tmp_path):
     for seed, share in enumerate([1.0, 0.1, 0.1]):
-        pair(tmp_path, {"seed": seed}, columns={"query_coverage": [share] * 100})
+        pair(tmp_path, {"seed": seed, "cipher.key": "per_seed"}, columns={"query_coverage": [share] * 100})
     assert "by coverage" in write_tables(tmp_path)
     rows = read_rows(tmp_path, "coverage")
     assert [(row["n_seeds"], row["overall_ci_low"] is None) for row in rows] == [(2, False), (1, True)]

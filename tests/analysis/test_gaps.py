@@ -48,7 +48,7 @@ def test_counts_are_paired_by_item_whatever_the_row_order(tmp_path):
     assert {key: row[key] for key in expected} == pytest.approx(expected, abs=0.05)
     assert row["p_value"] == pytest.approx(binomtest(12, 15).pvalue)
     assert (row["model"], row["test"], row["gap_seed_sd"]) == ("org/small", "mcnemar", None)
-    assert "| sst2 | 0.5 | 64.0 (+18.0)* |" in (tmp_path / "tables/gaps.md").read_text()
+    assert "| sst2 | 0.5 | 64.0 (+18.0)** |" in (tmp_path / "tables/gaps.md").read_text()
     assert not (tmp_path / "tables/missing.csv").exists()
 
 

@@ -32,7 +32,7 @@ def test_means_deviations_average_and_costs(tmp_path):
     stored(tmp_path, 4, {"method": "lora"})
     printed = write_tables(tmp_path)
     assert line(tmp_path, "i2cl") == [
-        ["90.0 ± 0.0 [57.1, 100.0]", "70.0 ± 14.1 [0.0, 100.0]", "80.0", "3,000", "8", "200.0", "4.0"]
+        ["90.0 ± 0.0 [57.1, 100.0]", "70.0 ± 14.1 [too wide]", "80.0", "3,000", "8", "200.0", "4.0"]
     ]
     assert line(tmp_path, "zero-shot")[0][:3] == ["50.0 [23.8, 76.2]"] * 2 + ["50.0"]
     assert line(tmp_path, "lora")[0][:3] == ["", "40.0 [16.9, 68.8]", ""]  # no average over fewer data sets
@@ -113,6 +113,6 @@ def test_the_gap_under_each_method(tmp_path):
     write_tables(tmp_path), write_report(tmp_path)
     gaps = {row["method"]: row["gap"] for row in read_rows(tmp_path, "gaps")}
     assert {row["method"]: row["gap"] for row in read_rows(tmp_path, "method_gaps")} == pytest.approx(gaps)
-    assert f"({gaps['icl']:+.1f})* [" in line(tmp_path, "icl", "method_gaps")[0][0]
+    assert f"({gaps['icl']:+.1f}) [one seed]" in line(tmp_path, "icl", "method_gaps")[0][0]
     figures = {path.stem.rpartition("-")[0] for path in tmp_path.glob("figures/*.png")}
     assert figures >= {"methods_by_cost", "methods_by_shots", "method_gaps"}

@@ -36,9 +36,9 @@ def test_more_items_cannot_make_up_for_seeds_that_differ():
 def test_one_seed_cannot_answer_for_the_overall_test(tmp_path):
     with pytest.raises(UserError, match="needs the gap"):
         advise(tmp_path)
-    pair(tmp_path)
+    pair(tmp_path, {"cipher.key": "per_seed"})
     assert "add seed=0,1,2,3,4 to the pilot" in " ".join(advise(tmp_path, "gap=5").split())
-    pair(tmp_path, {"seed": 1})
+    pair(tmp_path, {"seed": 1, "cipher.key": "per_seed"})
     assert "seeds were lucky" in advise(tmp_path, "gap=5", "shots=20")
     with pytest.raises(UserError, match="gap=-3 is not allowed"):
         advise(tmp_path, "gap=-3")

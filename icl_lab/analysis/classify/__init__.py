@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from icl_lab.analysis.classify import coefficients, contrasts, labels, layouts, methods
+from icl_lab.analysis.classify import claims, coefficients, contrasts, curves, labels, layouts, methods
 from icl_lab.analysis.classify.compare import compare
 from icl_lab.analysis.collect import frozen
 from icl_lab.analysis.naming import constants_note, describe
@@ -11,7 +11,7 @@ from icl_lab.runs.format import StoredRun
 
 STEMS = (
     *("gaps", "accuracy", "labels", "methods", "method_gaps", "methods_by_cost", "methods_by_shots"),
-    *("contrasts", "coverage", "by_step", "coefficients"),
+    *("contrasts", "coverage", "by_step", "coefficients", "curves"),
     *("forest", "by_rate", "by_shots", "model_against_model", "labels_by_shots", "labels_by_size"),
 )
 PLACE = ("model", "dataset", "shuffle", "shots")
@@ -19,6 +19,7 @@ GAP_COLUMNS = (
     *(*PLACE, "baseline", "n_items", "n_seeds", "acc_bijective", "acc_baseline"),
     *("gap", "ci_low", "ci_high", "p_value", "p_holm", "holm_family"),
     *("overall_ci_low", "overall_ci_high", "overall_p", "overall_p_holm", "overlap_gap", "gap_over_overlap"),
+    *("n_blocks", "shots_used"),
 )
 WORTH_SPLITTING = 100  # items, from which the gap by coverage is printed too
 ACCURACY_COLUMNS = (*PLACE, "cipher", "n_items", "n_seeds", "acc", "acc_ci_low", "acc_ci_high")
@@ -49,7 +50,7 @@ def analyse(runs: list[StoredRun], contrast: tuple[str, ...] = ()) -> Analysis:
             layouts.accuracy_tables(arms),
             [
                 "Accuracy in percent over all of a cipher's seeds, with its 95% interval.",
-                *layouts.luck_notes(arms, "acc_"),
+                *claims.luck_notes(arms, "acc_"),
                 *common,
             ],
             ACCURACY_COLUMNS,
@@ -58,13 +59,34 @@ def analyse(runs: list[StoredRun], contrast: tuple[str, ...] = ()) -> Analysis:
     # Run sets that the method tables show are not printed a second time, a table for each method.
     compared = methods.with_methods(results.arms)
     sets = {frozen(settings) for settings, _ in compared}
-    others = [row for settings, row in results.gaps if frozen(settings) not in sets]
-    printed: list[Table | str] = [*layouts.gap_tables(others), *layouts.control_tables(others)]
+    # Nor are the points of a curve in blocks, or the cipher's cost beside them.
+    found = curves.find_curves(results)
+    drawn = [c for c in found if c.row.get("sampling") == "blocks" and c.row["baseline"] != "none"]
+    on_curves = {
+        (describe(p), baseline) for c in drawn for p in c.points for baseline in (p["baseline"], "none")
+    }
+    others = [
+        row
+        for settings, row in results.gaps
+        if frozen(settings) not in sets and (describe(row), row["baseline"]) not in on_curves
+    ]
+    printed: list[Table | str] = [
+        *curves.printed(drawn),
+        *layouts.gap_tables(others),
+        *layouts.control_tables(others),
+    ]
+    if found:
+        sheet = curves.curve_sheet(found)
+        sheets["curves"] = replace(sheet, notes=[*sheet.notes, *common])
     large = {describe(row) for row in others if row["n_items"] >= WORTH_SPLITTING}
     split = layouts.coverage_tables([row for row in results.coverage if describe(row) in large])
-    printed += [*split, *(notes if others else []), *[layouts.BY_COVERAGE] * bool(split)]
+    printed += split
+    if others:
+        printed += layouts.reading_notes(others)
+    if split:
+        printed.append(layouts.BY_COVERAGE)
     if results.coverage:
-        on_coverage = [layouts.BY_COVERAGE, *layouts.luck_notes(results.coverage), *common]
+        on_coverage = [layouts.BY_COVERAGE, *claims.luck_notes(results.coverage), *common]
         sheets["coverage"] = Sheet(
             results.coverage, layouts.coverage_tables(results.coverage), on_coverage, PLACE
         )
@@ -82,7 +104,7 @@ def analyse(runs: list[StoredRun], contrast: tuple[str, ...] = ()) -> Analysis:
     intervened = labels.with_interventions(results.arms)
     if interventions := labels.label_rows(intervened):
         tables = labels.label_tables(interventions)
-        reading = " ".join([labels.READING, *layouts.luck_notes(interventions, "acc_")])
+        reading = " ".join([labels.READING, *claims.luck_notes(interventions, "acc_")])
         sheets["labels"] = Sheet(interventions, tables, [reading, *common], ("condition", *ACCURACY_COLUMNS))
         printed += [*tables, reading]
     # Print the accuracy of any arm that no table above shows.

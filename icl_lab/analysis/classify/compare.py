@@ -2,15 +2,26 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from math import inf
+from math import inf, nan
 
 import numpy as np
 
-from icl_lab.analysis import overall, stats
+from icl_lab.analysis import stats
+from icl_lab.analysis.blocks import MIN_BLOCKS, BlockMean
 from icl_lab.analysis.classify import controls, paired
-from icl_lab.analysis.classify.items import Arms, Items, majority, measure_arm, read_items, same_items
+from icl_lab.analysis.classify.items import (
+    Arms,
+    Items,
+    luck_of,
+    majority,
+    measure_arm,
+    read_items,
+    same_items,
+    shots_used,
+)
 from icl_lab.analysis.classify.published import published
 from icl_lab.analysis.collect import RunSet, frozen, paired_seeds, read_arms, run_sets
+from icl_lab.analysis.luck import Luck, seed_has_luck
 from icl_lab.analysis.naming import dataset_order, describe, model_order, name_sets, natural, with_settings
 from icl_lab.analysis.stats import spread
 from icl_lab.analysis.study import Missing, Row
@@ -31,49 +42,69 @@ class Results:
     holes: list[Row] = field(default_factory=list)  # where a gap was to be expected and there is none
     missing: list[Missing] = field(default_factory=list)
 
+    def arms_of(self, settings: Settings, gap: Row) -> tuple[list[Items], list[Items]]:
+        """The bijective runs behind a row of `gaps`, and those of its baseline, in the order of its seeds."""
+        arms, seeds = self.items[frozen(settings)], [int(seed) for seed in gap["seeds"].split()]
+        return [arms[TREATED][seed] for seed in seeds], [arms[gap["baseline"]][seed] for seed in seeds]
 
-def measure_gap(treated: list[Items], baseline: list[Items], shared_luck: bool = True) -> Row:
+
+def measure_gap(treated: list[Items], baseline: list[Items], luck: Luck) -> Row:
     """Both lists hold the same seeds in the same order, and all runs the same items."""
     pairs = list(zip(treated, baseline, strict=True))
     differences = np.array([a.correct - b.correct for a, b in pairs])  # (seeds, items)
-    sums = differences.sum(axis=0)
     seed_gaps = 100 * differences.mean(axis=1)
     logprob_gaps = np.array([a.gold_logprob - b.gold_logprob for a, b in pairs])
     aucs = [a.auc for a in treated], [b.auc for b in baseline]
-    arms = {TREATED: measure_arm(treated, shared_luck), "baseline": measure_arm(baseline, shared_luck)}
+    arms = {TREATED: measure_arm(treated, luck), "baseline": measure_arm(baseline, luck)}
 
     def estimate(name: str, values: np.ndarray, over_items: stats.Estimate, reach: float = 1) -> Row:
-        return overall.columns(
-            name, name.removesuffix("gap"), values, over_items, (-reach, reach), shared_luck
-        )
+        return luck.columns(name, name.removesuffix("gap"), values, over_items, (-reach, reach))
 
     return {
-        **paired.difference("gap", "", differences, shared_luck),
-        "test": "mcnemar" if len(pairs) == 1 else "sign_flip",
+        **paired.difference("gap", "", differences, luck),
+        **_test_and_reach(differences, luck),
         "only_bijective": int((differences > 0).sum()),
         "only_baseline": int((differences < 0).sum()),
         "gap_seed_sd": spread(seed_gaps),
         "gap_seed_min": float(seed_gaps.min()),
         "gap_seed_max": float(seed_gaps.max()),
-        "detectable_gap": 100 * stats.detectable_gap(sums, len(pairs)),
         **estimate("logprob_gap", logprob_gaps, stats.mean_interval(logprob_gaps.mean(axis=0)), inf),
         **estimate("auc_gap", stats.auc_terms(aucs[0]) - stats.auc_terms(aucs[1]), stats.auc_gap(*aucs)),
         **{f"{name}_{arm}": arms[arm][name] for name in arms[TREATED] for arm in arms},
     }
 
 
-def _sizes(runs: list[Items], seeds: list[int]) -> Row:
-    return {"n_items": len(runs[0].ids), "n_seeds": len(seeds), "seeds": " ".join(map(str, seeds))}
+def _test_and_reach(differences: np.ndarray, luck: Luck) -> Row:
+    """The name of the test behind `p_value`, and the smallest gap that it would usually find."""
+    if luck.dealings:
+        mean = BlockMean.of(differences, luck.dealings)
+        detectable = mean.detectable() if mean.n_blocks >= MIN_BLOCKS and mean.error else nan
+        return {"test": "block_t", "detectable_gap": 100 * detectable}
+    return {
+        "test": "mcnemar" if len(differences) == 1 else "sign_flip",
+        "detectable_gap": 100 * stats.detectable_gap(differences.sum(axis=0), len(differences)),
+    }
+
+
+def _sizes(runs: list[Items], seeds: list[int], shots: int, luck: Luck) -> Row:
+    return {
+        "shots_used": shots_used(shots, runs),
+        "n_items": len(runs[0].ids),
+        "n_seeds": len(seeds),
+        "n_blocks": luck.n_blocks,
+        "seeds": " ".join(map(str, seeds)),
+    }
 
 
 def _add_set(results: Results, run_set: RunSet, place: Row, expected: set[str]) -> None:
     """`expected`: the baselines that this run set should have."""
     missing, name = results.missing, describe(place)
-    shared_luck = overall.has_shared_luck(run_set.settings)
     arms = results.items[frozen(run_set.settings)]
     for cipher, by_seed in arms.items():
         if same_items(runs := list(by_seed.values())):
-            row = {**place, "cipher": cipher, **_sizes(runs, list(by_seed)), **measure_arm(runs, shared_luck)}
+            luck = luck_of(seed_has_luck(run_set.settings, cipher), runs)
+            row = {**place, "cipher": cipher, **_sizes(runs, list(by_seed), place["shots"], luck)}
+            row |= measure_arm(runs, luck)
             results.runs[frozen(run_set.settings), cipher] = [run_set.arms[cipher][seed] for seed in by_seed]
             row |= {"chance": 100 * runs[0].chance, "majority": majority(runs[0])}
             results.arms.append((run_set.settings, with_settings(row, run_set.settings)))
@@ -87,12 +118,13 @@ def _add_set(results: Results, run_set: RunSet, place: Row, expected: set[str]) 
         first, second = ([by_seed[seed] for seed in seeds] for by_seed in pair.values())
         same_labels = all(np.array_equal(a.labels, b.labels) for a, b in zip(first, second, strict=True))
         if seeds and same_items(first + second) and same_labels:
-            row = {**place, "baseline": baseline, **_sizes(first, seeds)}
+            luck = luck_of(seed_has_luck(run_set.settings), first, second)
+            row = {**place, "baseline": baseline, **_sizes(first, seeds, place["shots"], luck)}
             if baseline != "none" and place["shuffle"] and place["shots"]:
-                parts = controls.by_coverage(first, second, shared_luck)
+                parts = controls.by_coverage(first, second, luck)
                 results.coverage.extend(with_settings(row | part, run_set.settings) for part in parts)
-            row |= measure_gap(first, second, shared_luck) | {"majority": majority(first[0])}
-            row |= controls.over_overlap(first, second, place["model"] == "overlap", shared_luck)
+            row |= measure_gap(first, second, luck) | {"majority": majority(first[0])}
+            row |= controls.over_overlap(first, second, place["model"] == "overlap", luck)
             row |= published(run_set.settings, baseline)
             results.gaps.append((run_set.settings, with_settings(row, run_set.settings)))
             continue

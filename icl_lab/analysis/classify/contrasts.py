@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from icl_lab.analysis import display, overall
-from icl_lab.analysis.classify import cautions, layouts, paired
+from icl_lab.analysis import display
+from icl_lab.analysis.classify import cautions, claims, layouts, paired
 from icl_lab.analysis.classify.compare import TREATED, Results
-from icl_lab.analysis.classify.items import Items, same_items
+from icl_lab.analysis.classify.items import Items, luck_of, same_items
 from icl_lab.analysis.collect import frozen, group_by, without
+from icl_lab.analysis.luck import seed_has_luck
 from icl_lab.analysis.naming import (
     FREQUENCY_HASH,
     describe,
@@ -21,7 +22,7 @@ from icl_lab.analysis.naming import (
     spell,
     with_settings,
 )
-from icl_lab.analysis.render import Columns, listing, number, p_text
+from icl_lab.analysis.render import Columns, listing, number
 from icl_lab.analysis.study import Missing, Row, Sheet
 from icl_lab.errors import UserError, suggest
 from icl_lab.runs.format import Settings
@@ -32,7 +33,7 @@ FOLLOWERS = {
     "model": (FREQUENCY_HASH,),
     "model.step": ("model", "model.revision"),
     "dataset.template": ("dataset.format",),
-    "sampling": ("priority_shuffle",),
+    "sampling": ("priority_shuffle", "block_items", "cipher.key"),
     "overflow": ("model.max_length", "model.context_length"),
     "cipher.unit": ("cipher.bands", "retokenize"),
     "frequencies.language": (FREQUENCY_HASH,),
@@ -127,13 +128,22 @@ def _compare(first: Side, second: Side, name: str, missing: list[Missing]) -> Ro
         missing.append(Missing(name, "the two sides hold different items or labels: left out."))
         return {}
     values = first.values(seeds), second.values(seeds)
-    shared_luck = any(overall.has_shared_luck(side.settings) for side in (first, second))
+    sides = (first, second)
+    luck = luck_of(
+        any(seed_has_luck(side.settings, side.place.get("cipher")) for side in sides),
+        *([side.runs[seed][0] for seed in seeds] for side in sides),
+    )
+    shots = [claims.shots_text(side.place) for side in (second, first)]
     return {
         "n_items": len(runs[0].ids),
         "n_seeds": len(seeds),
+        "n_blocks": luck.n_blocks,
+        "shots_shown": " against ".join(shots)
+        if any(claims.lost_shots(side.place) for side in sides)
+        else "",
         "at_value": 100 * float(values[1].mean()),
         "at_against": 100 * float(values[0].mean()),
-        **paired.difference("difference", "", values[1] - values[0], shared_luck, len(first.runs[seeds[0]])),
+        **paired.difference("difference", "", values[1] - values[0], luck, len(first.runs[seeds[0]])),
         "mixes_rates": cautions.mixes_rates([first.settings, second.settings]),
     }
 
@@ -196,11 +206,10 @@ def contrast_sheet(rows: list[Row]) -> Sheet:
         rows[0]["setting"]: lambda row: row["value"],
         "against": lambda row: row["against"],
         **layouts.SIZE,
-        "difference": lambda row: number(row["difference"], "+.1f") + layouts.stars(row),
-        "95% interval": layouts.shown_interval,
-        "p": lambda row: p_text(row["p_value"]),
-        "overall p": lambda row: p_text(row["overall_p"]),
-        "adj. p": lambda row: p_text(row["overall_p_holm"]),
+        "difference": lambda row: number(row["difference"], "+.1f") + claims.stars(row),
+        "95% interval": claims.shown_interval,
+        **layouts.TESTS,
+        "shots used": lambda row: row["shots_shown"],
     }
     tables = [
         listing(
@@ -208,8 +217,8 @@ def contrast_sheet(rows: list[Row]) -> Sheet:
             own,
             columns,
             note=cautions.MIXED_RATES * any(row["mixes_rates"] for row in own),
-            legend=layouts.star_note(own),
+            legend=claims.star_note(own),
         )
         for name, own in group_by(rows, describe).items()
     ]
-    return Sheet(rows, tables, [f"{READING} {layouts.star_note(rows)}", *layouts.luck_notes(rows)], COLUMNS)
+    return Sheet(rows, tables, [f"{READING} {claims.star_note(rows)}", *claims.luck_notes(rows)], COLUMNS)

@@ -6,30 +6,37 @@ from math import nan
 
 import numpy as np
 
-from icl_lab.analysis import overall, stats
+from icl_lab.analysis import stats
 from icl_lab.analysis.classify import paired
 from icl_lab.analysis.classify.items import Arms, Items
 from icl_lab.analysis.collect import frozen
+from icl_lab.analysis.luck import Luck
 from icl_lab.analysis.study import Row
 from icl_lab.runs.format import Settings
 
 PREFIX = "over_overlap_"
 PARTS = ("ci_low", "ci_high", "overall_ci_low", "overall_ci_high", "p_value", "overall_p")
-NO_CONTROL = dict.fromkeys(("overlap_gap", "gap_over_overlap", *(PREFIX + part for part in PARTS)), nan)
+NO_CONTROL = dict.fromkeys(
+    (
+        *("overlap_gap", *(f"overlap_{part}" for part in PARTS)),
+        *("gap_over_overlap", *(PREFIX + part for part in PARTS)),
+    ),
+    nan,
+)
 
 UNCIPHERED = "nothing ciphered"
 COVERAGES = (UNCIPHERED, "under half", "half or more", "all")
 
 
-def over_overlap(treated: list[Items], baseline: list[Items], is_learner: bool, shared_luck: bool) -> Row:
+def over_overlap(treated: list[Items], baseline: list[Items], is_learner: bool, luck: Luck) -> Row:
     if any(run.control is None for run in treated + baseline):
         return NO_CONTROL
-    own = np.array([run.correct for run in treated]) - np.array([run.correct for run in baseline])
+    model = np.array([run.correct for run in treated]) - np.array([run.correct for run in baseline])
     control = np.array([run.control for run in treated]) - np.array([run.control for run in baseline])
-    beyond = (
-        {} if is_learner else paired.difference("gap_over_overlap", PREFIX, own - control, shared_luck, 2)
-    )
-    return NO_CONTROL | {"overlap_gap": 100 * float(control.mean())} | beyond
+    row = NO_CONTROL | paired.difference("overlap_gap", "overlap_", control, luck)
+    if is_learner:
+        return row
+    return row | paired.difference("gap_over_overlap", PREFIX, model - control, luck, reach=2)
 
 
 def lend_controls(sets: list[tuple[Settings, Arms]]) -> None:
@@ -53,7 +60,7 @@ def lend_controls(sets: list[tuple[Settings, Arms]]) -> None:
                     by_seed[seed] = replace(run, control=other.correct)
 
 
-def by_coverage(treated: list[Items], baseline: list[Items], shared_luck: bool) -> Iterator[Row]:
+def by_coverage(treated: list[Items], baseline: list[Items], luck: Luck) -> Iterator[Row]:
     """The gap among the answers whose ciphered tokens the bijective arm's demonstrations held this far."""
     if any(run.coverage is None for run in treated):
         return
@@ -68,10 +75,12 @@ def by_coverage(treated: list[Items], baseline: list[Items], shared_luck: bool) 
         present = np.ix_(seeds := inside.any(axis=1), items)
         gap, weights = differences[inside].mean(), inside[present] / inside[present].mean()
         terms = gap + weights * (differences[present] - gap)
+        part = luck.among(seeds, items)
         yield {
             "coverage": name,
             "n_items": int(items.sum()),
             "n_seeds": int(seeds.sum()),
+            "n_blocks": part.n_blocks,
             "share": 100 * float(inside.mean()),
-            **overall.columns("gap", "", terms, stats.gap_interval(terms.mean(axis=0)), (-1, 1), shared_luck),
+            **part.columns("gap", "", terms, stats.gap_interval(terms.mean(axis=0)), (-1, 1)),
         }

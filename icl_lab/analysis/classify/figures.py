@@ -1,33 +1,35 @@
 """Figures of gaps, accuracy and label interventions."""
 
 from collections.abc import Callable, Iterator
-from math import isnan, log10
+from math import isnan, log2, log10
 
 from icl_lab.analysis import by_step
 from icl_lab.analysis.classify.cautions import rate_note
+from icl_lab.analysis.classify.claims import shots_text, shots_used, shown_estimate
 from icl_lab.analysis.classify.compare import set_order
 from icl_lab.analysis.classify.labels import condition_order, heading_of, size_text
 from icl_lab.analysis.classify.layouts import BASELINES, against, in_order, in_paper, shown
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.naming import model_order, qualified
 from icl_lab.analysis.plotting import Look, Panel, chunks, curves, dot_chart, line_chart, looks
-from icl_lab.analysis.stats import Estimate, estimate_in
+from icl_lab.analysis.stats import Estimate
 from icl_lab.analysis.study import Plot, Row
 
 GAP_AXIS = "Gap (points)"
 GAP_AXIS_LONG = "Gap: bijective minus baseline (points)"
 ACCURACY_AXIS = "Accuracy (%)"
-BARS = "Bars are 95% intervals over items, and also over seeds where there are two or more."
+BARS = "Bars are the 95% intervals of the tables. A point has none where the tables give none."
 PANELS = 4
 PAPER = "published, against nonbijective"
+COUNTER = "overlap learner, against nonbijective"
 
 
 def _gap(row: Row) -> Estimate:
-    return estimate_in(row, "gap")
+    return shown_estimate(row, "gap")
 
 
 def _accuracy(row: Row) -> Estimate:
-    return estimate_in(row, "acc", "acc_")
+    return shown_estimate(row, "acc", "acc_")
 
 
 def _chance(rows: list[Row]) -> set[float]:
@@ -35,11 +37,19 @@ def _chance(rows: list[Row]) -> set[float]:
 
 
 def _cipher_looks(ciphers: set[str]) -> dict[str, Look]:
-    return looks(["bijective", *BASELINES, *sorted(ciphers)]) | {PAPER: Look("#000000", "x")}
+    return looks(["bijective", *BASELINES, *sorted(ciphers)]) | {
+        PAPER: Look("#000000", "x"),
+        COUNTER: Look("#888888", "+"),
+    }
 
 
-def _place(row: Row) -> str:
-    return f"{row['dataset_name']}, r={shown(row, 'shuffle')}, {row['shots']} shots"
+def _setting(row: Row) -> tuple[object, ...]:
+    return row["dataset_name"], row["shuffle"], row["shots"]
+
+
+def _place(*rows: Row) -> str:
+    """The label of rows with the same `_setting`."""
+    return f"{rows[0]['dataset_name']}, r={shown(rows[0], 'shuffle')}, {shots_text(*rows)} shots"
 
 
 def _dots(row: Row) -> Iterator[tuple[str, Estimate]]:
@@ -62,32 +72,55 @@ def forest(gaps: list[Row]) -> Iterator[Plot]:
 
 def sweeps(arms: list[Row], gaps: list[Row], axis: str) -> Iterator[Plot]:
     """Accuracy above and gap below, against `axis` (shuffle or shots), with a column per model."""
-    stem, x_label = ("by_rate", "Shuffle rate r") if axis == "shuffle" else ("by_shots", "Shots")
+    by_rate = axis == "shuffle"
     style = _cipher_looks({row["cipher"] for row in arms})
 
-    def fixed(row: Row) -> str:
-        other = f"{row['shots']} shots" if axis == "shuffle" else f"r={shown(row, 'shuffle')}"
-        return qualified(f"{row['dataset_name']}, {other}", row["variant"])
+    def fixed(row: Row) -> tuple[object, ...]:
+        return row["dataset_name"], row["shots" if by_rate else "shuffle"], row["variant"]
 
     def x(row: Row) -> float:
-        return row[axis]
+        return row["shuffle"] if by_rate else _doublings(row)
 
     gaps_at = group_by(gaps, lambda row: (fixed(row), row["model_name"]))
-    for title, rows in group_by(arms, fixed).items():
+    for setting, rows in group_by(arms, fixed).items():
         models = group_by(sorted(rows, key=model_order), lambda row: row["model_name"])
-        swept = [name for name, own in models.items() if len(set(map(x, own))) > 1]
+        swept = [name for name, its_rows in models.items() if len(set(map(x, its_rows))) > 1]
         for names in chunks(swept, PANELS):
+            drawn = [row for name in names for row in models[name]]
             above = [Panel(n, curves(models[n], "cipher", x, _accuracy), _chance(models[n])) for n in names]
-            own_gaps = [[g for g in gaps_at.get((title, n), []) if g["baseline"] != "none"] for n in names]
-            if not any(own_gaps):
-                own_gaps = [gaps_at.get((title, name), []) for name in names]
-            below = [Panel("", curves(own, "baseline", x, _gap), [0]) for own in own_gaps]
-            panels = {ACCURACY_AXIS: above} | ({GAP_AXIS: below} if any(own_gaps) else {})
-            ticks = {x(row): shown(row, axis) for name in names for row in models[name]}
-            text = "Accuracy under each cipher; the dashed line is chance. "
-            text += "Below, bijective minus the baseline of that colour. " if any(own_gaps) else ""
-            text += f"{mixed} " if axis == "shuffle" and (mixed := rate_note(rows)) else ""
-            yield Plot(stem, text + BARS, line_chart(title, panels, x_label, ticks, style))
+            below = [_gap_panel(gaps_at.get((setting, name), []), x) for name in names]
+            panels = {ACCURACY_AXIS: above}
+            text = ["Accuracy under each cipher; the dashed line is chance."]
+            if any(panel.curves for panel in below):
+                panels[GAP_AXIS] = below
+                text.append("Below, bijective minus the baseline of that colour.")
+            if by_rate:
+                stem, x_label, held = "by_rate", "Shuffle rate r", f"{shots_text(*drawn)} shots"
+                ticks = {x(row): shown(row, "shuffle") for row in drawn}
+                text.append(rate_note(rows))
+            else:
+                stem, x_label, held = "by_shots", "Shots (log scale)", f"r={shown(drawn[0], 'shuffle')}"
+                ticks = {x(row): shots_used(row) for row in drawn}
+            title = qualified(f"{drawn[0]['dataset_name']}, {held}", drawn[0]["variant"])
+            caption = " ".join(filter(None, [*text, BARS]))
+            yield Plot(stem, caption, line_chart(title, panels, x_label, ticks, style))
+
+
+def _doublings(row: Row) -> float:
+    """A row's place on a logarithmic axis of shots. Zero shots stand one step before one."""
+    return log2(max(row["shots_used"], 0.5))
+
+
+def _gap_panel(gaps: list[Row], x: Callable[[Row], float]) -> Panel:
+    """The gaps beside the overlap learner's. The cipher's cost is drawn only if there is nothing else."""
+    gaps = [row for row in gaps if row["baseline"] != "none"] or gaps
+    drawn = curves(gaps, "baseline", x, _gap)
+    counted = [
+        row for row in gaps if row["baseline"] == "nonbijective" and not isnan(row["gap_over_overlap"])
+    ]
+    if counted:
+        drawn[COUNTER] = {x(row): shown_estimate(row, "overlap_gap", "overlap_") for row in counted}
+    return Panel("", drawn, [0])
 
 
 def steps(gaps: list[Row]) -> Iterator[Plot | str]:
@@ -99,10 +132,8 @@ def model_against_model(gaps: list[Row]) -> Iterator[Plot]:
     style = looks(row["model_name"] for row in sorted(gaps, key=model_order))
     text = f"Gaps of different models on the same settings. {BARS} contrast=model tests one against another."
     for title, rows in group_by(in_order(gaps), against).items():
-        places = group_by(rows, _place).items()
-        lines = [
-            (label, {row["model_name"]: _gap(row) for row in own}) for label, own in places if len(own) > 1
-        ]
+        compared = [same for same in group_by(rows, _setting).values() if len(same) > 1]
+        lines = [(_place(*same), {row["model_name"]: _gap(row) for row in same}) for same in compared]
         for part in chunks(lines, max(1, 60 // len(style))):
             yield Plot("model_against_model", text, dot_chart(f"Models, {title}", part, GAP_AXIS_LONG, style))
 
@@ -120,9 +151,9 @@ def label_figures(rows: list[Row]) -> Iterator[Plot]:
 
     for title, same in group_by(rows, heading_of).items():
         models = group_by(sorted(same, key=model_order), lambda row: row["model_name"])
-        ticks = {row["shots"]: str(row["shots"]) for row in same}
+        ticks = {row["shots_used"]: shots_used(row) for row in same}
         for names in chunks(list(models), PANELS):
-            panels = [panel(name, models[name], lambda row: row["shots"]) for name in names]
+            panels = [panel(name, models[name], lambda row: row["shots_used"]) for name in names]
             yield Plot(
                 "labels_by_shots", text, line_chart(title, {ACCURACY_AXIS: panels}, "Shots", ticks, style)
             )
@@ -136,6 +167,6 @@ def label_figures(rows: list[Row]) -> Iterator[Plot]:
         ticks = {size(row): size_text(row) for row in sized}
         listed = f" Models: {', '.join(own[0]['model_name'] for own in alone)}."
         for part in chunks(by_shots, PANELS):
-            panels = [panel(f"{shots} shots", own, size) for shots, own in part]
+            panels = [panel(f"{shots_text(*points)} shots", points, size) for _, points in part]
             figure = line_chart(title, {ACCURACY_AXIS: panels}, "Parameters (log scale)", ticks, style)
             yield Plot("labels_by_size", text + listed, figure)

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from icl_lab.analysis import overall, stats
+from icl_lab.analysis import stats
 from icl_lab.analysis.collect import read_columns
+from icl_lab.analysis.luck import Luck
 from icl_lab.analysis.stats import spread
 from icl_lab.analysis.study import Row
 from icl_lab.runs.format import StoredRun
@@ -31,6 +32,7 @@ class Items:
     one_answer: float  # the share of the items that got the commonest answer
     control: np.ndarray | None = None  # as `correct`, for the overlap learner on the same prompts
     coverage: np.ndarray | None = None  # NaN for a query with nothing to cipher
+    blocks: np.ndarray | None = None  # with sampling=blocks, the block of each item
     inputs: object = None  # the digest of what its arms must have in common
     majority: float = nan  # the share of the items that the commonest label, or free answer, gets right
     normalized: float = nan  # the accuracy by log-probability per character
@@ -70,7 +72,8 @@ def read_items(run: StoredRun) -> Items:
     required = ["item_id", "label", "prediction", "correct"]
     optional = ["logprobs", "calibration_logprobs", "overlap_prediction", "query_coverage", *COUNTS]
     optional += ["choice_characters", *["answers", "generated"] * ("dataset.match" in run.settings)]
-    table = read_columns(run, required, optional).sort_by("item_id")
+    in_blocks = run.settings.get("sampling") == "blocks"
+    table = read_columns(run, [*required, "block"] if in_blocks else required, optional).sort_by("item_id")
     present = table.column_names
     has_control = "overlap_prediction" in present and not table["overlap_prediction"].null_count
     ids, labels, predictions, correct = (table[name].to_numpy() for name in required)
@@ -101,6 +104,7 @@ def read_items(run: StoredRun) -> Items:
         one_answer=_commonest_share(predictions),
         control=(table["overlap_prediction"].to_numpy() == labels).astype(int) if has_control else None,
         coverage=table["query_coverage"].to_numpy().astype(float) if "query_coverage" in present else None,
+        blocks=table["block"].to_numpy() if in_blocks else None,
         inputs=run.provenance.get("inputs"),
         majority=_commonest_share(labels),
         normalized=nan if per_character is None else float(np.mean(per_character.argmax(axis=1) == labels)),
@@ -131,16 +135,28 @@ def majority(run: Items) -> float:
     return 100 * (_commonest_share(run.labels) if isnan(run.majority) else run.majority)
 
 
-def measure_arm(seeds: list[Items], shared_luck: bool = True) -> Row:
+def luck_of(of_seed: bool, *sides: list[Items]) -> Luck:
+    """That of a measure which is made of these runs. Each side lists the same seeds."""
+    dealt = (np.array([run.blocks for run in side]) for side in sides if side[0].blocks is not None)
+    distinct = {dealing.tobytes(): dealing for dealing in dealt}
+    return Luck(of_seed, tuple(distinct.values()))
+
+
+def shots_used(asked: int, runs: list[Items]) -> float:
+    """The mean number of demonstrations in these runs' prompts."""
+    return asked - float(
+        np.nan_to_num(np.mean([run.totals["n_dropped_demos"] / len(run.ids) for run in runs]))
+    )
+
+
+def measure_arm(seeds: list[Items], luck: Luck) -> Row:
     """One cipher's measures over its seeds, which hold the same items."""
     correct = np.array([run.correct for run in seeds])  # (seeds, items)
     totals = {name: sum(run.totals[name] for run in seeds) for name in COUNTS}
     shares = np.concatenate([[], *(run.coverage for run in seeds if run.coverage is not None)])
     shares = shares[~np.isnan(shares)] if len(shares) == correct.size else shares[:0]
     return {
-        **overall.columns(
-            "acc", "acc_", correct, stats.accuracy_interval(correct.mean(axis=0)), (0, 1), shared_luck
-        ),
+        **luck.columns("acc", "acc_", correct, stats.accuracy_interval(correct.mean(axis=0)), (0, 1)),
         "acc_seed_sd": spread(100 * correct.mean(axis=1)),
         "acc_norm": 100 * float(np.mean([run.normalized for run in seeds])),
         "f1": 100 * float(np.mean([run.f1 for run in seeds])),

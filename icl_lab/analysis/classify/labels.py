@@ -1,7 +1,8 @@
 """Label interventions side by side: task recognition, task learning and gold."""
 
 from icl_lab.analysis.classify.cautions import accuracy, lean_note
-from icl_lab.analysis.classify.layouts import shown, shown_interval
+from icl_lab.analysis.classify.claims import shots_remark, shown_interval
+from icl_lab.analysis.classify.layouts import shown
 from icl_lab.analysis.collect import frozen, group_by, without
 from icl_lab.analysis.naming import (
     dataset_order,
@@ -87,7 +88,8 @@ def label_tables(rows: list[Row]) -> list[Table]:
         body = []
         for (model, shots), line in group_by(same, lambda row: (row["model_name"], row["shots"])).items():
             cells = {
-                row["condition"]: f"{accuracy(row)} {shown_interval(row, 'acc_', '.1f')}" for row in line
+                row["condition"]: f"{accuracy(row)} {shown_interval(row, 'acc_', '.1f')}{shots_remark(row)}"
+                for row in line
             }
             size = size_text(line[0])
             chance = " / ".join(sorted({number(row["chance"]) for row in line} - {"n/a"})) or "n/a"

@@ -6,12 +6,20 @@ from operator import itemgetter
 
 from icl_lab.analysis.classify import published
 from icl_lab.analysis.classify.cautions import LEANS, accuracy, leans, notes_under, rate_note
+from icl_lab.analysis.classify.claims import (
+    luck_legend,
+    luck_notes,
+    shots_remark,
+    shots_text,
+    shown_interval,
+    star_note,
+    stars,
+)
 from icl_lab.analysis.classify.compare import set_order
 from icl_lab.analysis.classify.controls import COVERAGES, PREFIX
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.naming import dataset_order, describe, model_order, qualified
-from icl_lab.analysis.render import Columns, interval, listing, number, p_text
-from icl_lab.analysis.stats import ALPHA, widest
+from icl_lab.analysis.render import Columns, listing, number, p_text
 from icl_lab.analysis.study import Row, Table
 
 HEADINGS = {"model_name": "model", "dataset_name": "data set", "shuffle": "rate", "shots": "shots"}
@@ -25,9 +33,6 @@ BASELINES = {
 GAP_IS = "Gap = accuracy under the learnable (bijective) cipher minus accuracy under the baseline, in points."
 READING = f"{GAP_IS} If its 95% interval includes 0, the run shows no clear difference."
 CONTROL = "overlap is a control with no pre-training: its gap is what matching tokens alone achieves."
-OVERALL = "With two or more seeds, an interval covers the luck of both the items and the seeds."
-HELD_FIXED = "With one seed, an interval holds that seed's key and shared demonstrations fixed."
-ONE_SEED = f"{HELD_FIXED} No gap then gets **. Add seed=0,1,2,3,4 to the sweep to cover their luck."
 SHARPER_ARE = "The log-probability gap is in nats and the AUC gap in points, each with its 95% interval."
 ENTRY = "An entry gives the bijective accuracy in percent, and in brackets the gap in points."
 ENTRIES = f"{ENTRY} 'missing' marks one that lacks an arm; an empty one was not run."
@@ -46,31 +51,6 @@ BY_COVERAGE = (
     "share of the answers in that group. The groups also differ in the queries' length and words, so a "
     "trend is no proof of a cause."
 )
-
-
-def stars(row: Row) -> str:
-    return "*" * ((row["p_value"] < ALPHA) + (row["overall_p_holm"] < ALPHA))
-
-
-def star_note(gaps: list[Row]) -> str:
-    family = max(row["holm_family"] for row in gaps)
-    size = f" (family of {family})" if family else ""
-    return f"* unadjusted exact p < 0.05; ** also over seeds, after Holm's adjustment{size}."
-
-
-def luck_notes(rows: list[Row], prefix: str = "") -> list[str]:
-    """What the intervals of these rows cover."""
-    covered = {widest(row, prefix) != prefix for row in rows}
-    return [note for note, kind in ((OVERALL, True), (ONE_SEED, False)) if kind in covered]
-
-
-def luck_legend(rows: list[Row], prefix: str = "") -> list[str]:
-    """The same for a caption, whose reader has no sweep to add to."""
-    return [HELD_FIXED if note == ONE_SEED else note for note in luck_notes(rows, prefix)]
-
-
-def shown_interval(row: Row, prefix: str = "", spec: str = "+.1f") -> str:
-    return interval(row, widest(row, prefix), spec)
 
 
 def reading_notes(gaps: list[Row]) -> list[str]:
@@ -95,7 +75,7 @@ def in_paper(row: Row) -> bool:
 def our_cell(row: Row) -> str:
     if "gap" not in row:
         return "missing"
-    return f"{accuracy(row, '_bijective')} ({number(row['gap'], '+.1f')}){stars(row)}"
+    return f"{accuracy(row, '_bijective')} ({number(row['gap'], '+.1f')}){stars(row)}{shots_remark(row)}"
 
 
 def paper_cell(row: Row) -> str:
@@ -172,18 +152,24 @@ def _both(name: str, spec: str = ".1f") -> Callable[[Row], str]:
 PLACE: Columns = {
     "model": lambda row: row["model_name"],
     "rate": lambda row: shown(row, "shuffle"),
-    "shots": lambda row: shown(row, "shots"),
+    "shots": shots_text,
 }
-SIZE: Columns = {"items": lambda row: str(row["n_items"]), "seeds": lambda row: str(row["n_seeds"])}
+SIZE: Columns = {
+    "items": lambda row: str(row["n_items"]),
+    "seeds": lambda row: str(row["n_seeds"]),
+    "blocks": lambda row: str(row["n_blocks"] or ""),
+}
+TESTS: Columns = {
+    "p": lambda row: p_text(row["overall_p"]),
+    "adj. p": lambda row: p_text(row["overall_p_holm"]),
+}
 GAP: Columns = {
     **SIZE,
     "bijective": lambda row: accuracy(row, "_bijective"),
     "baseline": lambda row: accuracy(row, "_baseline"),
     "gap": lambda row: number(row["gap"], "+.1f") + stars(row),
     "95% interval": shown_interval,
-    "p": lambda row: p_text(row["p_value"]),
-    "overall p": lambda row: p_text(row["overall_p"]),
-    "adj. p": lambda row: p_text(row["overall_p_holm"]),
+    **TESTS,
 }
 SHARPER: Columns = {
     "log-prob. gap": lambda row: (
@@ -237,7 +223,7 @@ def control_tables(gaps: list[Row]) -> list[Table]:
     }
     tables = _titled([row for row in gaps if not isnan(row["gap_over_overlap"])], ", beside the controls")
     return [
-        listing(title, same, columns, legend=" ".join([BEYOND, *luck_legend(same)]))
+        listing(title, same, columns, legend=" ".join([BEYOND, *luck_legend(same, PREFIX)]))
         for title, same in tables.items()
     ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from icl_lab.analysis.classify.claims import shown_estimate
 from icl_lab.analysis.classify.figures import ACCURACY_AXIS, BARS, GAP_AXIS_LONG, PANELS
 from icl_lab.analysis.classify.layouts import shown
 from icl_lab.analysis.classify.methods import averages, grids, heading_of
@@ -17,7 +18,6 @@ from icl_lab.analysis.plotting import (
     looks,
     new_figure,
 )
-from icl_lab.analysis.stats import estimate_in
 from icl_lab.analysis.study import Plot, Row
 
 COST_AXES = {
@@ -59,7 +59,7 @@ def by_shots(rows: list[Row]) -> Iterator[Plot]:
                 Panel(
                     name if same[0]["cipher"] != "none" else tasks[name][0]["dataset_name"],
                     curves(
-                        tasks[name], "method_name", _per_class, lambda row: estimate_in(row, "acc", "acc_")
+                        tasks[name], "method_name", _per_class, lambda row: shown_estimate(row, "acc", "acc_")
                     ),
                 )
                 for name in names
@@ -70,13 +70,14 @@ def by_shots(rows: list[Row]) -> Iterator[Plot]:
 
 
 def _per_class(row: Row) -> float:
-    return row["per_class"]
+    """The demonstrations of each class that the prompts really held."""
+    return round(row["shots_used"] * row["chance"] / 100, 2)
 
 
 def gaps(rows: list[Row]) -> Iterator[Plot]:
     for title, grid in grids(rows).items():
         lines = [
-            (name, {c: estimate_in(row, "gap") for c, row in line.items()}) for name, line in grid.items()
+            (name, {c: shown_estimate(row, "gap") for c, row in line.items()}) for name, line in grid.items()
         ]
         style = looks(sorted(column for line in grid.values() for column in line))
         figure = dot_chart(title, lines, GAP_AXIS_LONG, style)

@@ -5,13 +5,8 @@ from math import isnan, nan
 from statistics import fmean
 
 from icl_lab.analysis.classify.cautions import accuracy, lean_note
-from icl_lab.analysis.classify.layouts import (
-    luck_notes,
-    our_cell,
-    shown,
-    shown_interval,
-    star_note,
-)
+from icl_lab.analysis.classify.claims import luck_notes, shots_remark, shown_interval, star_note
+from icl_lab.analysis.classify.layouts import our_cell, shown
 from icl_lab.analysis.classify.published import METHOD_NOTE, NOT_IN_ICL_LAB, method_figures, published_method
 from icl_lab.analysis.collect import frozen, group_by, without
 from icl_lab.analysis.naming import dataset_order, differing, names_apart_from, natural, qualified, spell
@@ -163,7 +158,7 @@ def _paper_line(name: str, figures: dict[str, tuple[float, float]], columns: lis
 def _accuracy_table(title: str, grid: dict[str, dict[str, Row]]) -> Table:
     def cell(row: Row) -> str:
         spread = "" if isnan(row["acc_seed_sd"]) else f" ± {row['acc_seed_sd']:.1f}"
-        return f"{accuracy(row)}{spread} {shown_interval(row, 'acc_', '.1f')}"
+        return f"{accuracy(row)}{spread} {shown_interval(row, 'acc_', '.1f')}{shots_remark(row)}"
 
     columns, means, body = _headings(grid), averages(grid), []
     repeated, beside = dict[str, str](), set[str]()  # the columns and methods that match the paper's

@@ -4,18 +4,18 @@ from math import isnan, nan
 
 import numpy as np
 
-from icl_lab.analysis import overall, stats
+from icl_lab.analysis import stats
+from icl_lab.analysis.luck import Luck
 from icl_lab.analysis.study import Row
 
 
-def difference(name: str, prefix: str, values: np.ndarray, shared_luck: bool, reach: int = 1) -> Row:
+def difference(name: str, prefix: str, values: np.ndarray, luck: Luck, reach: int = 1) -> Row:
     """`values` is (seeds, items) of whole numbers within `reach`: 1 for a gap, 2 for a difference of gaps."""
     sums = values.sum(axis=0)
-    over_items, p_value = stats.gap_interval(sums / len(values), reach), stats.sign_flip_p(sums)
-    return overall.columns(name, prefix, values, over_items, (-reach, reach), shared_luck) | {
-        f"{prefix}p_value": p_value,
-        f"{prefix}overall_p": overall.p_value(values, p_value) if shared_luck else p_value,
-    }
+    intervals = luck.columns(
+        name, prefix, values, stats.gap_interval(sums / len(values), reach), (-reach, reach)
+    )
+    return intervals | luck.p_values(prefix, values, stats.sign_flip_p(sums))
 
 
 def adjust(rows: list[Row], family: list[Row]) -> None:

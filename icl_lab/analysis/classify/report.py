@@ -60,7 +60,7 @@ def build_sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:
             Section("Gaps", [*notes, *listed, *figures.forest(in_prompt)]),
             Section("Model against model", [*figures.model_against_model(gaps.rows)]),
         ]
-    for stem, title in (("contrasts", "Contrasts"), ("coverage", "By coverage")):
+    for stem, title in (("curves", "Slopes"), ("contrasts", "Contrasts"), ("coverage", "By coverage")):
         if sheet := analysis.sheets.get(stem):
             sections.append(Section(title, [*sheet.notes, *sheet.tables]))
     # Label interventions have their own figures by shots.

@@ -1,0 +1,81 @@
+"""Which answers of a run set share their luck, and the intervals and tests that follow from that."""
+
+from dataclasses import dataclass, replace
+from math import isfinite, isnan, nan
+
+import numpy as np
+
+from icl_lab.analysis import blocks, overall
+from icl_lab.analysis.blocks import MIN_BLOCKS, BlockMean
+from icl_lab.analysis.stats import Estimate, with_interval
+from icl_lab.config import ONE_SHARED_SET
+from icl_lab.runs.format import Settings
+
+Scale = tuple[float, float]
+
+
+def seed_has_luck(settings: Settings, cipher: str | None = None) -> bool:
+    """Whether all items of a seed depend on one draw: of a key, or of a set of demonstrations.
+
+    `cipher` narrows the question to one arm.
+    """
+    if settings["shots"] and settings.get("sampling") in ONE_SHARED_SET:
+        return True
+    if settings.get("cipher.key", "per_seed") != "per_seed" or not settings["shuffle"]:
+        return False
+    key_picks_demonstrations = bool(settings["shots"]) and settings.get("sampling") == "priority"
+    return cipher != "none" or key_picks_demonstrations
+
+
+@dataclass(frozen=True)
+class Luck:
+    """Its methods take `values` as (seeds, items), with what a method that ignores shared luck gives."""
+
+    of_seed: bool
+    dealings: tuple[np.ndarray, ...] = ()  # each (seeds, items): the block of every answer
+
+    @property
+    def n_blocks(self) -> int | None:
+        return blocks.count(self.dealings) if self.dealings else None
+
+    def among(self, seeds: np.ndarray, items: np.ndarray) -> "Luck":
+        """That of a part of the answers."""
+        return replace(self, dealings=tuple(dealing[np.ix_(seeds, items)] for dealing in self.dealings))
+
+    def columns(
+        self, name: str, prefix: str, values: np.ndarray, over_items: Estimate, scale: Scale
+    ) -> dict[str, float]:
+        """An estimate with its interval and its overall one. A bounded measure is given in percent."""
+        narrow = self._interval(values, over_items, scale)
+        wide = overall.interval(values, narrow, scale) if self.of_seed else narrow
+        factor = 100 if isfinite(scale[1]) else 1
+        return with_interval(name, prefix, narrow, factor) | with_interval(
+            name, f"{prefix}overall_", wide, factor
+        )
+
+    def p_values(self, prefix: str, values: np.ndarray, over_items: float) -> dict[str, float]:
+        """The tests that go with those two intervals."""
+        narrow = self._p_value(values, over_items)
+        wide = overall.p_value(values, narrow) if self.of_seed and not isnan(narrow) else narrow
+        return {f"{prefix}p_value": narrow, f"{prefix}overall_p": wide}
+
+    def _interval(self, values: np.ndarray, over_items: Estimate, scale: Scale) -> Estimate:
+        if not self.dealings or isnan(over_items.low):
+            return over_items
+        mean = BlockMean.of(values, self.dealings)
+        if mean.n_blocks < MIN_BLOCKS:
+            return Estimate(over_items.value)
+        return mean.interval(scale) if _has_spread(mean) else over_items
+
+    def _p_value(self, values: np.ndarray, over_items: float) -> float:
+        if not self.dealings:
+            return over_items
+        mean = BlockMean.of(values, self.dealings)
+        if mean.n_blocks < MIN_BLOCKS:
+            return nan
+        return mean.p_value() if _has_spread(mean) else over_items
+
+
+def _has_spread(mean: BlockMean) -> bool:
+    """Blocks that agree exactly would give an interval of no width, so the items' own is used."""
+    return mean.error > 1e-12
