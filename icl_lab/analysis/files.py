@@ -1,13 +1,8 @@
-"""Write a sheet's files, and remove those of an earlier call."""
+"""A sheet as the contents of its files."""
 
 import csv
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
-from hashlib import sha256
-from itertools import count
+import io
 from math import isnan
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,47 +10,7 @@ import pyarrow.parquet as pq
 
 from icl_lab.analysis.latex import to_latex
 from icl_lab.analysis.render import to_markdown
-from icl_lab.analysis.study import STUDIES, Sheet, built_in
-from icl_lab.errors import UserError, first_line
-
-
-@contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(
-            f"Cannot write to {folder}: {first_line(error)}. Check its permissions and the free space."
-        ) from error
-
-
-def remove_stale(folder: Path) -> None:
-    """Remove every file that a study could have written here. The user's own files stay."""
-    stems = ["missing", r"[\w-]+_means", *(stem for study in STUDIES for stem in built_in(study).STEMS)]
-    ours = re.compile(rf"({'|'.join(stems)})(\.(csv|parquet|md|tex)|-\d+(-column)?\.(pdf|png))")
-    for path in folder.glob("*"):
-        if ours.fullmatch(path.name):
-            path.unlink(missing_ok=True)
-
-
-def _signed(path: Path, body: bytes) -> bytes:
-    return b"%% icl_lab %s\n%s" % (sha256(path.name.encode() + body).hexdigest()[:12].encode(), body)
-
-
-def write_singles(folder: Path, files: Iterable[tuple[str, str]]) -> None:
-    """Replace the .tex files of an earlier call. A copy stays, and a file that was edited is set aside."""
-    for path in folder.glob("*.tex"):
-        if (content := path.read_bytes()) == _signed(path, content.partition(b"\n")[2]):
-            path.unlink()
-    for name, text in files:
-        folder.mkdir(parents=True, exist_ok=True)
-        if (path := folder / f"{name}.tex").exists():
-            path.rename(
-                next(own for n in count(1) if not (own := folder / f"{name}.edited-{n}.tex").exists())
-            )
-        path.write_bytes(_signed(path, text.encode()))
-    with suppress(OSError):  # only if it is empty
-        folder.rmdir()
+from icl_lab.analysis.study import Sheet
 
 
 def _arrow_column(values: list[Any]) -> pa.Array:
@@ -90,13 +45,15 @@ def to_arrow(sheet: Sheet) -> pa.Table:
     return pa.table(columns)
 
 
-def write_sheet(folder: Path, stem: str, sheet: Sheet) -> None:
-    pq.write_table(to_arrow(sheet), folder / f"{stem}.parquet")
-    columns = _columns(sheet)
-    with (folder / f"{stem}.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows(
-            map(_csv_value, row) for row in (columns, *zip(*columns.values(), strict=True))
-        )
+def sheet_files(stem: str, sheet: Sheet) -> dict[str, bytes]:
+    """The content of each of the sheet's files, by file name."""
+    parquet, text, columns = io.BytesIO(), io.StringIO(), _columns(sheet)
+    pq.write_table(to_arrow(sheet), parquet)
+    csv.writer(text).writerows(
+        map(_csv_value, row) for row in (columns, *zip(*columns.values(), strict=True))
+    )
+    files = {f"{stem}.parquet": parquet.getvalue(), f"{stem}.csv": text.getvalue().encode()}
     if sheet.tables or sheet.notes:
-        (folder / f"{stem}.md").write_text(to_markdown(sheet.tables, sheet.notes), encoding="utf-8")
-        (folder / f"{stem}.tex").write_text(to_latex(sheet.tables, sheet.notes), encoding="utf-8")
+        files[f"{stem}.md"] = to_markdown(sheet.tables, sheet.notes).encode()
+        files[f"{stem}.tex"] = to_latex(sheet.tables, sheet.notes).encode()
+    return files

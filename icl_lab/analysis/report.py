@@ -1,6 +1,7 @@
 """`make report`: one self-contained page, and each of its figures as PDF and PNG."""
 
 from base64 import b64encode
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,13 @@ from jinja2 import Environment, StrictUndefined
 
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.display import showing
-from icl_lab.analysis.files import remove_stale, writing_to
-from icl_lab.analysis.findings import Findings, NoRuns, analyse_folder
+from icl_lab.analysis.findings import Findings, analyse_folder
 from icl_lab.analysis.naming import spell
 from icl_lab.analysis.plotting import STYLE
-from icl_lab.analysis.saving import save_all
+from icl_lab.analysis.publishing import Folder, publish
+from icl_lab.analysis.saving import figure_files
 from icl_lab.analysis.study import Plot, Section, Table, tables_of
+from icl_lab.analysis.unlisted import figures_of, is_figure, is_report
 from icl_lab.analysis.view import View
 from icl_lab.runs.format import StoredRun
 
@@ -58,43 +60,33 @@ def _provenance(runs: list[StoredRun]) -> Section:
     )
 
 
-def _saved(plots: list[Plot], folder: Path, pdf: bool) -> dict[int, dict[str, str]]:
-    """What the page needs of each plot, by its id."""
+def _draw(plots: list[Plot], pdf: bool) -> tuple[dict[str, bytes], dict[int, dict[str, str]]]:
+    """The figures' files by name, and what the page needs of each plot by its id."""
     named: dict[str, Plot] = {}
-    for stem, own in group_by({id(plot): plot for plot in plots}.values(), lambda plot: plot.stem).items():
-        named |= {f"{stem}-{number}": plot for number, plot in enumerate(own, 1)}
+    for stem, same in group_by({id(plot): plot for plot in plots}.values(), lambda plot: plot.stem).items():
+        named |= {f"{stem}-{number}": plot for number, plot in enumerate(same, 1)}
     widths = {name: plot.figure.get_figwidth() for name, plot in named.items()}
-    save_all({folder / name: plot.figure for name, plot in named.items()}, pdf)
-    return {
+    figures = figure_files({name: plot.figure for name, plot in named.items()}, pdf)
+    shown = {
         id(plot): {
             "file": f"{name}.{'pdf' if pdf else 'png'}",
-            "png": b64encode((folder / f"{name}.png").read_bytes()).decode(),
+            "png": b64encode(figures[f"{name}.png"]).decode(),
             "pixels": f"{125 * widths[name]:.0f}",
         }
         for name, plot in named.items()
     }
+    return figures, shown
 
 
 def write_report(output_dir: Path, *words: str) -> Path:
     """Write <output_dir>/report.html and <output_dir>/figures/, and return the page's path."""
     folder, page = output_dir / "figures", output_dir / "report.html"
     view = View.of(output_dir, [word for word in words if word not in ("pdf=true", "pdf=false")])
-
-    def clear() -> None:
-        with writing_to(output_dir):
-            remove_stale(folder)
-            page.unlink(missing_ok=True)
-
-    try:
-        findings = analyse_folder(output_dir, view)
-    except NoRuns:
-        clear()
-        raise
-    clear()
+    findings = analyse_folder(output_dir, view)
     runs = [run for own in findings.runs.values() for run in own]
     source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True).from_string(source)
-    with matplotlib.style.context(["default", STYLE]), writing_to(output_dir), showing(view.names):
+    with matplotlib.style.context(["default", STYLE]), showing(view.names):
         sections = [
             section
             for study, analysis in findings.analyses.items()
@@ -103,7 +95,7 @@ def write_report(output_dir: Path, *words: str) -> Path:
             if section.blocks
         ]
         plots = [block for section in sections for block in section.blocks if isinstance(block, Plot)]
-        saved = _saved(plots, folder, pdf="pdf=false" not in words)
+        figures, shown = _draw(plots, pdf="pdf=false" not in words)
         html = template.render(
             name=output_dir.resolve().name,
             n_runs=len(runs),
@@ -112,7 +104,11 @@ def write_report(output_dir: Path, *words: str) -> Path:
             n_warnings=len(findings.warnings),
             sections=[*sections, _omissions(findings), _provenance(runs)],
             kind=lambda block: type(block).__name__,
-            save=lambda plot: saved[id(plot)],
+            save=lambda plot: shown[id(plot)],
         )
-        page.write_text(html, encoding="utf-8")
+    publish(
+        output_dir,
+        Folder(output_dir, {page.name: html.encode()}, is_report),
+        Folder(folder, figures, partial(is_figure, shown=figures_of(page), drawn=figures)),
+    )
     return page

@@ -58,7 +58,7 @@ def test_the_page_is_whole_self_contained_and_keeps_text_as_text(full):
         "labels_by_size",
         "lens",
     ]
-    written = {path.name for path in (full / "figures").iterdir()}
+    written = {path.name for path in full.glob("figures/[!.]*")}
     assert written == {f"{stem}-1{end}" for stem in stems for end in (".pdf", ".png", "-column.pdf")}
     assert all(b"/MediaBox [ 0 0 234 " in path.read_bytes() for path in full.glob("figures/*-column.pdf"))
     assert page.tags.count("img") == len(stems)
@@ -73,7 +73,7 @@ def test_one_process_draws_the_same_page_and_pdfs_can_be_left_out(full, tmp_path
     out = shutil.copytree(full, tmp_path / "out")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 1}, raising=False)
     page = write_report(out, "pdf=false").read_text()
-    assert {path.suffix for path in (out / "figures").iterdir()} == {".png"} and ".pdf" not in page
+    assert {path.suffix for path in out.glob("figures/[!.]*")} == {".png"} and ".pdf" not in page
     monkeypatch.setattr("icl_lab.analysis.saving.MAX_PROCESSES", 1)
     assert write_report(out, "pdf=false").read_text() == page
 
@@ -116,4 +116,4 @@ def test_a_lone_run_gets_a_report_and_stale_figures_go(tmp_path):
         write_report(tmp_path)
     classify_run(tmp_path, correct=[1, 1, 1, 0], samples=[{"item_id": 0}], timings=None)
     assert ("td", "75.0") in Page(write_report(tmp_path)).texts
-    assert not list((tmp_path / "figures").iterdir())
+    assert not list(tmp_path.glob("figures/[!.]*"))

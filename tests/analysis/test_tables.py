@@ -147,7 +147,7 @@ def test_stale_tables_go_and_the_users_files_stay(tmp_path):
     for folder in gone:
         shutil.rmtree(folder)
     write_tables(tmp_path)
-    stems = {path.stem.partition("-")[0] for path in tmp_path.glob("tables/**/*.*")}
+    stems = {path.stem.partition("-")[0] for path in tmp_path.glob("tables/**/[!.]*.*")}
     assert stems == {"gaps", "accuracy", "gaps_edited"}
 
 
