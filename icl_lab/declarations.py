@@ -4,7 +4,6 @@ A field with no declaration changes the numbers, so forgetting one can never reu
 """
 
 import json
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, is_dataclass
 from functools import cache
@@ -13,6 +12,7 @@ from typing import Annotated, Any, TypeVar, get_type_hints
 
 from icl_lab.errors import UserError
 from icl_lab.files import file_fingerprint
+from icl_lab.user_code import code_fingerprint
 
 T = TypeVar("T")
 
@@ -58,17 +58,22 @@ def component_settings(
     key: str, component: Any, prefix: str | None = None, settled: Settings | None = None
 ) -> Settings:
     """The name and fields of a built study, cipher, label map or method. `settled` has each `through`."""
-    kind, prefix = type(component), f"{prefix or key}."
+    prefix = prefix or key
     found = {
         name: (settled or {})[name] if how.through else _flat(value)
-        for name, how, value in counted(component, prefix)
+        for name, how, value in counted(component, f"{prefix}.")
     }
-    if not _is_ours(kind):  # so that neither the class nor an edit of it can pass for something else
-        if _is_ours(next(base for base in kind.__mro__ if "name" in vars(base))):
-            raise UserError(f"{kind.__name__} would pass for {key}={component.name}. Give it its own `name`.")
-        if source := getattr(sys.modules[kind.__module__], "__file__", None):  # a notebook has none
-            found[f"{prefix}code"] = file_fingerprint(Path(source))[:8]
-    return {key: component.name, **found}
+    return {key: component.name, **found, **code_settings(key, component, prefix)}
+
+
+def code_settings(key: str, component: Any, prefix: str | None = None) -> Settings:
+    """The setting that stands for the code of a user's class. icl_lab's own classes have none."""
+    kind: type = type(component)
+    if _is_ours(kind):
+        return {}
+    if _is_ours(next(base for base in kind.__mro__ if "name" in vars(base))):
+        raise UserError(f"{kind.__name__} would pass for {key}={component.name}. Give it its own `name`.")
+    return {f"{prefix or key}.code": code_fingerprint(kind)[:8]}
 
 
 def _flat(value: Any) -> Any:

@@ -53,6 +53,18 @@ def test_a_users_cipher_is_a_baseline_and_editing_it_a_new_one(lab, own):
     assert sorted(gaps.logprob_gap == 0) == [False, True]
 
 
+def test_editing_a_helper_gives_new_runs_and_editing_a_comment_does_not(lab, own, tmp_path, monkeypatch):
+    code = CIPHER.replace("self.steps)", "mine_steps.STEPS)") + "import mine_steps\n"
+
+    def runs_after(steps, comment):
+        (tmp_path / "mine_steps.py").write_text(f"STEPS = {steps}")
+        monkeypatch.delitem(sys.modules, "mine_steps", raising=False)
+        assert lab.run("model=overlap", *own(code + comment)) == 0
+        return len(lab.folders())
+
+    assert [runs_after("1", ""), runs_after("1  # one", "# a remark"), runs_after("20", "")] == [2, 2, 3]
+
+
 def test_a_cipher_cannot_pass_for_a_built_in_one(lab, own):
     with pytest.raises(UserError, match="would pass for cipher=none"):
         lab.run(*own(CIPHER.replace('name = "shifted"', "")))
