@@ -19,6 +19,7 @@ from icl_lab.analysis.view import View
 from icl_lab.errors import UserError, suggest
 from icl_lab.runs.format import StoredRun, open_run
 from icl_lab.runs.selection import Selection
+from icl_lab.user_code import forget_fingerprints
 
 __all__ = ["Ciphered", "cipher_text", "load_flips", "load_results", "load_table", "run_cell"]
 
@@ -71,9 +72,12 @@ def run_cell(model: Any, tokenizer: Any, *overrides: str, output_dir: str | Path
     from icl_lab.cli.sweep import run_in_process
     from icl_lab.studies.in_memory import InMemory
 
+    forget_fingerprints()
     resources, cells = InMemory(model, tokenizer), compose_cells(["~site", *overrides])
     folder = Path(output_dir).expanduser().absolute()
-    jobs = run_in_process([replace(resources.serving(cell), output_dir=folder) for cell in cells], resources)
+    typed = {word.partition("=")[0].lstrip("+") for word in overrides}
+    cells = [replace(resources.serving(cell, typed), output_dir=folder) for cell in cells]
+    jobs = run_in_process(cells, resources)
     return _rows([open_run(job.folder) for job in jobs])
 
 
