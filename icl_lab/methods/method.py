@@ -13,6 +13,7 @@ from torch import Tensor
 
 from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import STRICT, component_settings
+from icl_lab.declarations import code_settings
 from icl_lab.engine.batching import Batch
 from icl_lab.engine.generation import score_and_generate
 from icl_lab.engine.scoring import score
@@ -95,6 +96,10 @@ class Method:
     def settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Its part of a run's settings."""
         return component_settings("method", self)
+
+    def settings_on(self, task: str, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Its part of the settings of a run on the data set `task`, with the code of a user's class."""
+        return self.settings(checkpoint) | code_settings("method", self)
 
     def fit(self, model: Any, lessons: Lessons, fitting: Fitting) -> Fitted:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """I2CL that borrows from other tasks: those whose coefficients are like the new task's."""
 
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,21 +28,23 @@ class Transfer(I2CL):
 
     def settings(self, checkpoint: Checkpoint) -> dict[str, Any]:
         require(f"method={self.name}", {"method.coefficients=null": self.coefficients is None})
-        if not (found := self._stored(revision=checkpoint.revision)):
+        usable = self._usable(checkpoint)
+        if not usable:
             raise UserError(
                 f"{self.sources} has no run of method=i2cl cipher=none with this model and these method "
                 "keys. Run that on other tasks first, and give its output_dir as method.sources."
             )
-        content = sorted(fingerprint(fitted.tensors["coefficients"].tolist()) for fitted in found)
-        return super().settings(checkpoint) | {"method.sources": fingerprint(content)}
+        return super().settings(checkpoint) | {"method.sources": _content(usable)}
+
+    def settings_on(self, task: str, checkpoint: Checkpoint) -> dict[str, Any]:
+        settings = super().settings_on(task, checkpoint)
+        return settings | {"method.sources": _content(self._of_other_tasks(self._usable(checkpoint), task))}
 
     def fit(self, model: Any, lessons: Lessons, fitting: Fitting) -> Fitted:
-        stored, tasks = self._stored(weights=weights_fingerprint(model)), dict[str, list[Fitted]]()
-        # Other runs of this task would bring in further demonstrations of it.
-        for fitted in (fitted for fitted in stored if fitted.notes["task"] != lessons.task):
+        weights_now, tasks = weights_fingerprint(model), dict[str, list[Fitted]]()
+        stored = [fitted for fitted in self._stored() if fitted.notes["weights"] == weights_now]
+        for fitted in self._of_other_tasks(stored, lessons.task):
             tasks.setdefault(fitted.notes["task"], []).append(fitted)
-        if not tasks:
-            raise UserError(f"{self.sources} has no task but {lessons.task}. Run method=i2cl on others.")
         own = super().fit(model, lessons, fitting)
         tasks = {lessons.task: [own], **dict(sorted(tasks.items()))}
         vectors, coefficients = (
@@ -62,11 +65,34 @@ class Transfer(I2CL):
         notes["warnings"] += [f"No task has a cosine above {self.threshold:g}."] * (len(notes["chosen"]) == 1)
         return Fitted(dict(zip(PARTS, (vector, calibrated), strict=True)), own.notes | notes)
 
-    def _stored(self, **identity: str) -> list[Fitted]:
+    def _of_other_tasks(self, runs: list[Fitted], task: str) -> list[Fitted]:
+        """Leave out the runs of `task` itself, which would bring in further demonstrations of it."""
+        others = [fitted for fitted in runs if fitted.notes["task"] != task]
+        if not others:
+            raise UserError(f"{self.sources} has no task but {task}. Run method=i2cl on others.")
+        return others
+
+    def _usable(self, checkpoint: Checkpoint) -> list[Fitted]:
+        """The runs that `fit` will find, told before the model loads: those with this revision's weights."""
+        stored = self._stored()
+        weights = {run.notes["weights"] for run in stored if run.notes.get("revision") == checkpoint.revision}
+        return [run for run in stored if run.notes["weights"] in weights]
+
+    def _stored(self) -> list[Fitted]:
         """The runs that calibrated plain I2CL as this method does."""
         found = map(Fitted.load, sorted(self.sources.glob(f"runs/*-i2cl-*/{FITTED}")))
-        wanted = identity | {"method": I2CL.name, "recipe": self.recipe, "plain": True}
+        wanted = {"method": I2CL.name, "recipe": self.recipe, "plain": True}
         return [f for f in found if wanted.items() <= f.notes.items() and placement_of(f) == self.placement]
+
+
+def _content(runs: list[Fitted]) -> str:
+    """A hash of all that is read of these runs."""
+    each = (
+        f"{run.notes['task']} {part} {sha256(run.tensors[part].float().numpy().tobytes()).hexdigest()}"
+        for run in runs
+        for part in PARTS
+    )
+    return fingerprint(sorted(each))
 
 
 def _second(checkpoint: Path) -> Path:

@@ -1,0 +1,30 @@
+"""What names a run of i2cl_transfer."""
+
+import shutil
+
+import pytest
+
+from icl_lab.errors import UserError
+
+QUICK = ("cipher=none", "method.epochs=1", "limit=2", "shots=6")
+
+
+def test_only_the_runs_that_it_reads_name_it(lab):
+    cell = lab.cell(*QUICK, "method=i2cl_transfer")
+
+    def sources():
+        return cell.method.build().settings_on("demo", lab.shared.checkpoint(cell))["method.sources"]
+
+    assert lab.run(*QUICK, "method=i2cl", "dataset=demo") == 0
+    (same_task,) = lab.folders()
+    with pytest.raises(UserError, match="has no task but demo"):
+        sources()
+    assert lab.run(*QUICK, "method=i2cl", "dataset=strings") == 0
+    before = sources()
+    shutil.rmtree(same_task)
+    assert sources() == before
+
+    copy = shutil.copytree(lab.model, lab.out / "copy")  # another revision of the same weights
+    (copy / "config.json").write_text((copy / "config.json").read_text() + "\n")
+    assert lab.run(*QUICK, "method=i2cl", "dataset=strings", "seed=1", f"model.id='{copy}'") == 0
+    assert sources() != before
