@@ -9,21 +9,15 @@ from typing import Any
 
 import yaml
 
-from icl_lab.config import CONF, Cell, DatasetConfig, ModelConfig
-from icl_lab.declarations import declarations
+from icl_lab.config import CONF
 from icl_lab.errors import UserError, suggest
 from icl_lab.files import read_json
 from icl_lab.runs.format import PLANNED, PROVENANCE, STEP, Settings
 from icl_lab.runs.steps import step_in
+from icl_lab.runs.unsaid import OPEN, configured
+from icl_lab.runs.unsaid import UNSAID as UNSAID
 
 ALIASES = {"model.id": "model", "dataset.name": "dataset", "step": STEP}
-# The settings that a classification run leaves out while they have these values.
-UNSAID = {
-    prefix + name: how.was
-    for prefix, kind in (("", Cell), ("model.", ModelConfig), ("dataset.", DatasetConfig))
-    for name, how in declarations(kind).items()
-    if how.was is not ...
-}
 
 
 @dataclass(frozen=True)
@@ -76,16 +70,37 @@ def settings_in(folder: Path) -> Settings | None:
 
 def _having(key: str, values: str, known: dict[Path, Settings]) -> set[Path]:
     """A value that no run has is a slip, which would otherwise shrink a table without a word."""
-    held = {folder: settings[key] for folder, settings in known.items() if key in settings}
+    wanted = [value.strip(" '\"") for value in values.strip("[]").split(",")]
+    held = _values_of(key, known, also_open=any(as_typed(value) in wanted for value in OPEN))
     if not held:
         raise UserError(f"No run has a setting '{key}'. {suggest(key, set[str]().union(*known.values()))}")
-    present, same, found = set(held.values()), is_model if key == "model" else _is_value, set()
-    for value in [values] if values in present else values.split(","):
-        if not (matches := {own for own in present if same(value.strip(" '\""), own)}):
+    present, same, found = {value for _, value in held}, is_model if key == "model" else _is_value, set()
+    if values in present:  # a text with commas
+        wanted = [values]
+    elif len(wanted) > 1 and (lists := {value for value in present if _is_list(wanted, value)}):
+        return {folder for folder, value in held if value in lists}
+    for typed in wanted:
+        if not (matches := {value for value in present if same(typed, value)}):
             listed = sorted(map(as_typed, present))
-            raise UserError(f"No run has {key}={value}. They have: {', '.join(listed[:20])}.")
+            raise UserError(f"No run has {key}={typed}. They have: {', '.join(listed[:20])}.")
         found |= matches
-    return {folder for folder, value in held.items() if value in found}
+    return {folder for folder, value in held if value in found}
+
+
+def _values_of(key: str, known: dict[Path, Settings], also_open: bool) -> list[tuple[Path, Any]]:
+    """Each run's value of a key: its setting, or else what its config has.
+
+    With `also_open`, a run also has the `null` or `auto` that its setting was worked out from.
+    """
+    held = []
+    for folder, settings in known.items():
+        if key not in settings:
+            held += [(folder, value) for value in configured(folder, settings, key)]
+            continue
+        held.append((folder, settings[key]))
+        if also_open:
+            held += [(folder, value) for value in configured(folder, settings, key) if value in OPEN]
+    return held
 
 
 def as_typed(value: Any) -> str:
@@ -93,10 +108,18 @@ def as_typed(value: Any) -> str:
 
 
 def _is_value(typed: str, value: Any) -> bool:
-    if isinstance(value, float):
+    if isinstance(value, int | float) and not isinstance(value, bool):
         with suppress(ValueError):
-            return float(typed) == value
+            return (int(typed) if typed.isdigit() else float(typed)) == value
     return (typed if isinstance(value, str) else typed.lower()) == as_typed(value)
+
+
+def _is_list(typed: list[str], value: Any) -> bool:
+    """Whether a setting that holds a list, as a text with commas, has these members."""
+    members = str(value).split(",")
+    with suppress(ValueError):
+        return list(map(float, typed)) == list(map(float, members))
+    return typed == members
 
 
 def is_model(typed: str, model: Any) -> bool:

@@ -9,8 +9,10 @@ import pytest
 from icl_lab.analysis.display import read_names
 from icl_lab.api import load_results
 from icl_lab.cli.main import run
+from icl_lab.config import CONF
 from icl_lab.errors import UserError
 from icl_lab.runs.format import run_folders
+from icl_lab.runs.selection import Selection, as_typed
 from icl_lab.runs.state import State
 from icl_lab.runs.store import RunStore
 from tests.analysis.synthetic import CLASSIFY, HOSTILE, lens_run, pair, read_rows
@@ -87,6 +89,55 @@ def test_status_and_tables_filter_unfinished_runs_too(out, capsys):
     assert "4 done, 2 failed" in said and "other" not in said
     assert run(["tables", str(out), "shots=5"]) == 0
     assert [row["what"] for row in read_rows(out, "missing")] == ["ours", "unknown"]
+
+
+CHOICES = [
+    f"{group}={path.stem}"
+    for group in ("study", "method", "labels")
+    for path in sorted(CONF.glob(f"{group}/*.yaml"))
+    if path.stem != "i2cl_transfer"  # it has no name before its sources have run
+]
+
+
+def planned(lab, *words):
+    """The folder of a run that is about to start, and its config."""
+    cell = lab.cell("shots=6", *words)
+    store = RunStore(lab.out / "runs" / " ".join(words))
+    store.save_config(cell.resolved, cell.study.build().settings(cell, lab.shared))
+    return store.folder, cell.resolved
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_every_key_can_be_filtered_by_its_default(lab, choice):
+    group = choice.partition("=")[0]
+    folder, config = planned(lab, choice)
+    for key, value in config[group].items():
+        typed = f"[{','.join(map(str, value))}]" if isinstance(value, list) else as_typed(value)
+        assert Selection.of([f"{group}.{key}={typed}"]).among([folder]) == [folder]
+
+
+def test_a_default_chooses_only_the_runs_that_have_it(lab):
+    cells = ["method=i2cl", "method=i2cl method.formula=add", "limit=null", "study=regression"]
+    usual, added, unlimited, regression = folders = [planned(lab, *cell.split())[0] for cell in cells]
+    for word, chosen in {
+        "method.formula=mix": [usual],
+        "method.formula=mix,add": [usual, added],
+        "method.layers=all": [usual, added],
+        "limit=null": [unlimited],
+        "limit=12": [usual, added, regression],
+        "model.dtype=auto": [usual, added, unlimited],
+        "cipher.single_characters=false": [usual, added, unlimited],
+        "sampling=priority": [unlimited],
+    }.items():
+        assert Selection.of([word]).among(folders) == chosen, word
+    with pytest.raises(UserError, match=r"No run has method\.layers=late\. They have: all"):
+        Selection.of(["method.layers=late"]).among(folders)
+
+
+def test_a_run_from_before_a_key_has_the_value_that_held_then():
+    folders = run_folders(ROOT / "tests/stored/27b15c6")
+    (chosen,) = Selection.of(["method.layers=all", "method.read_at=label"]).among(folders)
+    assert "-i2cl-" in chosen.name
 
 
 def test_removal_lists_first_and_can_be_undone(out, capsys):
