@@ -63,7 +63,7 @@ def _status(
 ) -> Status:
     process_is_gone = state is not None and state.process_is_gone()
     store = RunStore(folder)
-    if store.is_done() and store.is_damaged(quick=True):
+    if store.is_done() and store.is_damaged():
         return Status(folder, "failed", "Its results are damaged. Repeat its command.")
     if store.is_done():
         return Status(folder, "done")

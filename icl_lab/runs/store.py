@@ -4,6 +4,8 @@ Every file is written atomically, each part has a name of its own, and merging k
 So two jobs on one cell cannot corrupt it, even where the file system has no locks.
 """
 
+import base64
+import hashlib
 import io
 import logging
 import pickle
@@ -29,7 +31,8 @@ from icl_lab.runs.work import Row
 
 log = logging.getLogger(__name__)
 
-UNREADABLE = (OSError, pa.ArrowException)
+UNREADABLE = (OSError, ValueError, pa.ArrowException)
+CHECKSUM = "results_sha256"  # in the provenance
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,18 @@ class RunStore:
     def is_done(self) -> bool:
         return (self.folder / RESULTS).exists() and not (self.folder / REDO).exists()
 
-    def is_damaged(self, quick: bool = False) -> bool:
-        """Whether a finished run's files no longer read back whole. `quick` finds only a cut file."""
+    def is_damaged(self) -> bool:
+        """Whether a finished run's files are no longer as they were written."""
+        provenance = read_json(self.folder / PROVENANCE)
+        if not isinstance(provenance, dict):
+            return True
         try:
-            (pq.read_metadata if quick else _read)(self.folder / RESULTS)
+            if CHECKSUM not in provenance:
+                return not _is_consistent(self.folder / RESULTS)
+            with (self.folder / RESULTS).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest() != provenance[CHECKSUM]
         except UNREADABLE:
             return True
-        return read_json(self.folder / PROVENANCE) is None
 
     def start_over(self) -> None:
         """Disown all saved work. Old results stay on disk until the new ones are whole."""
@@ -81,12 +89,12 @@ class RunStore:
             "seconds": round(sum(float(table.schema.metadata[b"seconds"]) for table in tables), 5),
             "finished": datetime.now(UTC).isoformat(timespec="seconds"),
         }
-        write_json(
-            self.folder / PROVENANCE, {"format_version": FORMAT_VERSION, **provenance, "timings": timings}
-        )
+        results = _serialized(_each_item_once(tables), "zstd")
+        facts = {"timings": timings, CHECKSUM: hashlib.sha256(results).hexdigest()}
+        write_json(self.folder / PROVENANCE, {"format_version": FORMAT_VERSION, **provenance, **facts})
         for artifact in parts.folder.glob("*.safetensors"):
             write_atomic(self.folder / artifact.name, artifact.read_bytes())
-        write_atomic(self.folder / RESULTS, _serialized(_each_item_once(tables), "zstd"))
+        write_atomic(self.folder / RESULTS, results)
         (self.folder / REDO).unlink(missing_ok=True)
         (self.folder / PLANNED).unlink(missing_ok=True)
         shutil.rmtree(self.folder / "parts", ignore_errors=True)
@@ -154,3 +162,17 @@ def _serialized(table: pa.Table, compression: str) -> bytes:
 def _read(path: Path) -> pa.Table:
     with pq.ParquetFile(path, page_checksum_verification=True) as file:
         return file.read()
+
+
+def _is_consistent(path: Path) -> bool:
+    """The check for results that have no checksum of the whole file.
+
+    Their pages have checksums and their footer has none, but it states the schema and the row count twice.
+    """
+    with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        table, footer = file.read(), file.metadata
+    table.validate(full=True)
+    if table.num_rows != footer.num_rows:
+        return False
+    stated = (footer.metadata or {}).get(b"ARROW:schema")
+    return stated is None or table.schema == pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stated)))
