@@ -40,7 +40,7 @@ def cipher_text(
     bands: int = 10,
     language: str = "en",
 ) -> Ciphered:
-    """Cipher a text's tokens as a query's are, under the key that a run with these settings has."""
+    """Cipher a text's tokens as a query's are, under the key of a run with `cipher.key=per_seed`."""
     from icl_lab.prompts.ciphers import BUILT_IN
     from icl_lab.prompts.encoding import Encoder, Text
     from icl_lab.prompts.frequencies import Wordfreq

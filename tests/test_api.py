@@ -33,7 +33,7 @@ def in_memory(lab):
 
 
 def test_a_ciphered_text_is_the_query_of_a_run(lab):
-    settings = ("frequencies=wordfreq", "shots=0", "seed=3", "shuffle=0.6")
+    settings = ("frequencies=wordfreq", "shots=0", "seed=3", "shuffle=0.6", "cipher.key=per_seed")
     prompt, tokenizer = lab.prompts(*settings)[0], lab.encoder().tokenizer
     example = lab.shared.task(lab.cell()).test[prompt.item_id]
     ciphered = cipher_text(example.text.removeprefix("Input: "), tokenizer, shuffle=0.6, seed=3)

@@ -11,7 +11,7 @@ import logging
 import pickle
 import shutil
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -27,7 +27,6 @@ import yaml
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint, read_json, write_atomic, write_json
 from icl_lab.runs.format import CONFIG, FORMAT_VERSION, PLANNED, PROVENANCE, REDO, RESULTS, Settings
-from icl_lab.runs.work import Row
 
 log = logging.getLogger(__name__)
 
@@ -120,15 +119,11 @@ class Parts:
                     with suppress(OSError):
                         path.rename(path.with_suffix(".damaged"))
 
-    def keep_only(self, schema: pa.Schema, complete: Callable[[Row], Row] | None = None) -> None:
-        """Rows saved before a column was added are scored again, unless `complete` can fill it in."""
+    def keep_only(self, schema: pa.Schema) -> None:
+        """Drop the rows that were saved before a column was added, so that they are scored again."""
         for path in list(self.folder.glob("*.parquet")):
             with suppress(*UNREADABLE):
                 if pq.read_schema(path).names != schema.names:
-                    old = _read(path)
-                    rows = list(map(complete, old.to_pylist())) if complete else []
-                    if rows and rows[0].keys() >= set(schema.names):
-                        self.add(pa.Table.from_pylist(rows, schema), float(old.schema.metadata[b"seconds"]))
                     path.unlink()
 
     def item_ids(self, quiet: bool = False) -> set[int]:

@@ -3,7 +3,6 @@ import shutil
 import sys
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from icl_lab.analysis.report import write_report
@@ -187,13 +186,3 @@ def test_a_new_column_is_stored_for_every_item_also_after_a_resume(lab, trouble,
     monkeypatch.setattr(Classification, "schema", Classification.schema.append(pa.field("new", pa.int8())))
     monkeypatch.setattr(Classification, "_row", lambda *arguments: row(*arguments) | {"new": 7})
     assert lab.run() == 0 and load_results(lab.out).new.tolist() == [7] * 12
-
-
-def test_rows_saved_by_the_first_release_are_completed_and_not_scored_again(lab, trouble, tmp_path, caplog):
-    (trouble / "fail-0").touch()
-    assert lab.run(TROUBLED, "save_seconds=0") == 1
-    for path in lab.out.glob("runs/*/parts/*/*.parquet"):
-        pq.write_table(pq.read_table(path).select(Classification.schema.names[:-5]), path)
-    caplog.set_level("INFO", "icl_lab")
-    assert lab.run() == (whole := lab.at(tmp_path / "whole")).run() == 0
-    assert "Resuming" in caplog.text and lab.results() == whole.results()
