@@ -95,7 +95,8 @@ def test_figures_draw_the_tables_numbers(full):
     large = [row for row in gaps if row["model"] == "org/large" and row["shuffle"] == 0.5]
     assert top.get_title() == "large"
     assert list(top.lines[1].get_ydata()) == [row["acc_bijective"] for row in large]
-    assert bottom.lines[1].get_xydata().tolist() == [[row["shots"], row["gap"]] for row in large]
+    expected = [[np.log2(row["shots"]), row["gap"]] for row in large]
+    np.testing.assert_allclose(bottom.lines[1].get_xydata(), expected)
 
 
 def test_heat_maps_share_one_scale_centred_on_zero(full):
