@@ -14,6 +14,7 @@ from icl_lab.tasks.marking import Marking
 from icl_lab.tasks.own.task import load_own_task
 from icl_lab.tasks.sources import carve, read_split, subsample
 from icl_lab.tasks.splits import Split
+from icl_lab.tasks.writing import trimmed_cue
 
 BLANK = "_"
 BLANK_FIELDS = {"before_blank", "after_blank"}
@@ -27,6 +28,7 @@ def load_task(config: DatasetConfig, data_dir: Path | None) -> Task:
             f"{config.name} has no template '{config.template}'. {suggest(config.template, config.templates)}"
         )
     template = config.templates[config.template]
+    template = replace(template, cue=trimmed_cue(template.cue))
     if config.answer_column:
         template = replace(template, choices=FREE)
     elif len(template.choices) != len(config.label_values) or len(template.choices) < 2:

@@ -215,7 +215,7 @@ def test_a_bad_file_is_refused_with_its_place_and_the_fix(load, content, options
         ("text,x,y,z,label\nq,2,3,1,2\nr,3,3,1,3\n", CHOICES, "two ways"),
         (delimited(), "dataset.skip_labels=[unsur]", "No row has the label 'unsur'"),
         (questions([0, 2, 7]), CHOICES, "line 4: the label '7' does not name one option"),
-        (delimited(), "dataset.label_names=[bad,good]", "label_names={negative:name,positive:name}"),
+        (delimited(), "dataset.label_names=[bad,good]", "label_names must name each label once"),
         (delimited(), "dataset.label_values=[positive,neutral]", "line 3: the label 'negative' is not in"),
         (delimited(), "dataset.input='{text}{Label}'", "would show the label column"),
         (delimited(), "dataset.input='{text.__class__}'", "plain names of columns"),

@@ -4,12 +4,13 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 from icl_lab.config import FileDataset
 from icl_lab.errors import UserError, suggest
+from icl_lab.tasks.own.advice import list_override
 from icl_lab.tasks.own.values import label_key
+from icl_lab.tasks.writing import CASE_FOLDS
 
 MAX_CLASSES = 100
 MAX_LABEL_CHARACTERS = 100
@@ -81,6 +82,7 @@ def classification(
             f"{source}: '{config.label_column}' holds a single class, '{train[0].label}'. "
             "Add rows of another, or check dataset.label_column."
         )
+    _require_one_word_each([*train, *test])
     keys = sorted(spellings, key=_natural)
     labels = _numbered(
         [*train, *test], keys, f"is nowhere in {source.rpartition('/')[2]}. Mend it, or add rows of it there."
@@ -109,6 +111,20 @@ def classification(
     return Classes(_names(config, keys, own_names), labels)
 
 
+def _require_one_word_each(rows: Sequence[Row]) -> None:
+    """Refuse labels that differ in the dot on an i: in Turkish they may be two words, or one mistyped."""
+    undotted = {
+        label_key(row.label): row.label for row in rows if "\N{LATIN SMALL LETTER DOTLESS I}" in row.label
+    }
+    for row in rows:
+        other = undotted.get(label_key(row.label))
+        if other and all(fold(row.label) != fold(other) for fold in CASE_FOLDS):
+            raise UserError(
+                f"{row.where}: the label '{row.label}' differs from '{other}' only in the dot on an i. "
+                "Spell them alike, or, if they are two classes, rename one."
+            )
+
+
 def _names(config: FileDataset, keys: list[str], own_names: list[str]) -> tuple[str, ...]:
     given = config.label_names
     if given is None:
@@ -120,10 +136,10 @@ def _names(config: FileDataset, keys: list[str], own_names: list[str]) -> tuple[
     else:  # words have no order of their own, so a list can only respell them
         named = {label_key(name): name for name in given}
     if named.keys() != set(keys):
-        example = ",".join(f"{key}:name" for key in keys[:20])
-        raise UserError(
-            f"dataset.label_names must name each label once: 'dataset.label_names={{{example}}}'."
-        )
+        # Two lists, since Hydra takes only plain ASCII words as the keys of a mapping.
+        values = list_override("dataset.label_values", keys)
+        names = list_override("dataset.label_names", (f"name{at + 1}" for at in range(len(keys))))
+        raise UserError(f"dataset.label_names must name each label once, as in: {values} {names}")
     _distinct([label_key(named[key]) for key in keys], "label_names")
     return tuple(named[key].strip() for key in keys)
 
@@ -147,15 +163,19 @@ def multiple_choice(config: FileDataset, source: str, rows: Sequence[Row], from_
         if len(columns := config.choice_columns or ()) >= count and not "".join(columns).isdecimal():
             codings.append(columns)
     coded = [list(map(label_key, coding)) for coding in codings]
-    keys_by_row = [(keys[: len(row.options)] for row, keys in zip(rows, repeat(own))) for own in coded]
+    readings = [tuple(_option_called(row, keys) for row in rows) for keys in coded]
     if not (config.label_values or from_zero):
-        keys_by_row.append(list(map(label_key, row.options)) for row in rows)
+        readings.append(tuple(map(_option_quoted, rows)))
         if all(label_key(row.label) in map(label_key, row.option_labels) for row in rows):
-            keys_by_row = [(list(map(label_key, row.option_labels)) for row in rows)]
-    said = [label_key(row.label) for row in rows]
-    readings = [tuple(map(_option, by_row, said)) for by_row in keys_by_row]
-    fitting = {reading for reading in readings if NO_OPTION not in reading}
-    fix = f"Set dataset.label_values to the options' labels in order, such as {list(range(count))}."
+            readings = [tuple(_option_called(row, list(map(label_key, row.option_labels))) for row in rows)]
+    # Two readings agree if they give the same texts, be it in other places.
+    fitting = {
+        tuple(row.options[at] if at >= 0 else None for row, at in zip(rows, reading, strict=True))
+        for reading in readings
+        if NO_OPTION not in reading
+    }
+    example = list_override("dataset.label_values", map(str, range(count)))
+    fix = f"Give the options' labels in order, as in: {example}"
     if len(fitting) > 1:
         raise UserError(
             f"{source}: '{config.label_column}' can be read in two ways, as from 0 or from 1. {fix}"
@@ -169,5 +189,19 @@ def multiple_choice(config: FileDataset, source: str, rows: Sequence[Row], from_
     return Classes(names, list(best))
 
 
-def _option(keys: list[str], key: str) -> int:
-    return NO_OPTION if key not in keys else TWO_OPTIONS if keys.count(key) > 1 else keys.index(key)
+def _option_called(row: Row, keys: list[str]) -> int:
+    """The place of the row's label among these names for its options."""
+    key, keys = label_key(row.label), keys[: len(row.options)]
+    if key not in keys:
+        return NO_OPTION
+    return keys.index(key) if keys.count(key) == 1 else TWO_OPTIONS
+
+
+def _option_quoted(row: Row) -> int:
+    """The first place of the option whose text is the row's label."""
+    if row.label in row.options:
+        return row.options.index(row.label)
+    texts = {option for option in row.options if label_key(option) == label_key(row.label)}
+    if not texts:
+        return NO_OPTION
+    return row.options.index(texts.pop()) if len(texts) == 1 else TWO_OPTIONS

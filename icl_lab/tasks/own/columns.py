@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from icl_lab.errors import UserError, suggest
 from icl_lab.tasks.own.values import visible
+from icl_lab.tasks.writing import fold_case
 
 HEADER_WITHIN = 50  # rows
 USUAL_NAMES = {"text", "sentence", "question", "input", "prompt", "answer", "label", "output", "target"}
@@ -24,7 +25,7 @@ class Record(NamedTuple):
 
 @lru_cache(1024)
 def _key(name: str) -> str:
-    return " ".join(re.findall(r"[^\s_]+", unicodedata.normalize("NFC", visible(name)).casefold()))
+    return " ".join(re.findall(r"[^\s_]+", fold_case(unicodedata.normalize("NFC", visible(name)))))
 
 
 def column_key(name: Any) -> str:

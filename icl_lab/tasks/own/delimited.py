@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice, starmap
 from pathlib import Path
 from typing import Any
@@ -43,27 +44,11 @@ def read(
     if path.stat().st_size > LARGE:
         check_delimited(path, encoding, start + (not numbered), delimiter, places)
 
-    def lines(quoting: Any) -> Iterator[Line]:
-        below = islice(lines_of(path, encoding), start, None)
-        reader = csv.reader(below, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=True)
-        name, line = str(path), start + 1
-        try:
-            for cells in reader:
-                yield f"{name}, line {line}", cells
-                line = start + reader.line_num + 1
-        except csv.Error as error:
-            raise UserError(
-                f"{path}, line {line}: a quote is not closed, or stands inside a text ({error}). "
-                'Put a text that holds quotes in double quotes, and double those inside it: "say ""hi""".'
-            ) from error
-
-    quoted = (
-        delimiter != "\t"
-        or trusted
-        or (not numbered and '"' in top[start])
-        or _quotes_texts(lines(csv.QUOTE_MINIMAL))
-    )
-    rows = lines(csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE)
+    below = islice(lines_of(path, encoding), start, None)
+    if delimiter != "\t" or trusted or (not numbered and '"' in top[start]):
+        rows = _quoted_rows(path, below, start + 1, delimiter)
+    else:
+        rows = _tabbed_rows(path, below, start + 1, top[start].count("\t") + 1)
     if not trusted:
         rows = _unless_swallowed(
             rows, delimiter, places[label] if label else None, f"{delimiter} " in top[start]
@@ -118,12 +103,51 @@ def _without_header(path: Path, top: list[str], columns: Sequence[str]) -> str |
     return marks[0] if table.by_number(rows[marks[0]][0], columns) else None
 
 
-def _quotes_texts(lines: Iterator[Line]) -> bool:
-    """Spreadsheets quote the texts of a TSV file and corpora don't: there, a quote would swallow rows."""
+def _reader(lines: Iterable[str], delimiter: str) -> Any:
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+
+def _quoted_rows(path: Path, lines: Iterator[str], first: int, delimiter: str) -> Iterator[Line]:
+    """The rows of a file that follows CSV's rules. `first` is the number of the first line."""
+    reader, number = _reader(lines, delimiter), first
     try:
-        return not any("\t" in cell and "\n" in cell for _, cells in lines for cell in cells)
-    except UserError:
-        return False
+        for cells in reader:
+            yield f"{path}, line {number}", cells
+            number = first + reader.line_num
+    except csv.Error as error:
+        raise UserError(
+            f"{path}, line {number}: a quote is not closed, or stands inside a text ({error}). "
+            'Put a text that holds quotes in double quotes, and double those inside it: "say ""hi""".'
+        ) from error
+
+
+def _tabbed_rows(path: Path, lines: Iterator[str], first: int, width: int) -> Iterator[Line]:
+    """The rows of a TSV file. Spreadsheets quote its texts and corpora don't, so each row is judged alone.
+
+    A row is read by CSV's rules, unless it breaks them or its quotes would swallow other rows or cells.
+    Then its first line is a row in which quotes are text.
+    """
+    ahead = deque[str]()  # the lines from the start of this row to the furthest that has been read
+
+    def from_this_row() -> Iterator[str]:
+        yield from ahead  # not changed until this is exhausted or dropped
+        for line in lines:
+            ahead.append(line)
+            yield line
+
+    number = first
+    while True:
+        reader = _reader(from_this_row(), "\t")
+        try:
+            cells = next(reader)
+            is_stray = any("\t" in cell and ("\n" in cell or len(cells) < width) for cell in cells)
+        except StopIteration:
+            return
+        except csv.Error:
+            is_stray = True
+        taken = [ahead.popleft() for _ in range(1 if is_stray else reader.line_num)]
+        yield f"{path}, line {number}", taken[0].removesuffix("\n").split("\t") if is_stray else cells
+        number += len(taken)
 
 
 def _unless_swallowed(

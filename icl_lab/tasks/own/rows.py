@@ -7,8 +7,10 @@ from typing import Any
 
 from icl_lab.config import FileDataset
 from icl_lab.errors import UserError
+from icl_lab.tasks.own.advice import list_override
 from icl_lab.tasks.own.classes import MAX_CLASSES, Row
 from icl_lab.tasks.own.columns import Record, is_blank
+from icl_lab.tasks.own.footers import require_no_footer
 from icl_lab.tasks.own.origins import Origin
 from icl_lab.tasks.own.values import ERROR, MISSING, as_label, as_text, label_key, visible
 
@@ -51,6 +53,8 @@ def read_rows(
             break  # refused by the caller, without reading on
     if not rows:
         raise UserError(f"{origin.name} has no rows to use. Check the file, and dataset.skip_labels.")
+    if config.answer_column and not config.source:  # nobody can mend a data set on the hub
+        require_no_footer(list(rows.values()))
     return rows
 
 
@@ -80,9 +84,10 @@ def _require_present(config: FileDataset, where: str, value: str) -> None:
         if label_key(value) not in map(label_key, declared):
             column = config.answer_column[0] if config.answer_column else config.label_column
             kind = "mark" if value in MISSING else "error"
+            skipping = list_override("dataset.skip_labels", [*config.skip_labels, value])
             raise UserError(
                 f"{where}: '{column}' is the {kind} {value}, which stands for a missing value. Mend it, or "
-                f"""leave such rows out: "dataset.skip_labels=['{value}']". If it is meant, list it in """
+                f"leave such rows out with {skipping} on the command line. If it is meant, list it in "
                 "dataset.label_values, with any other classes."
             )
 

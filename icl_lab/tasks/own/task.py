@@ -18,6 +18,7 @@ from icl_lab.tasks.own.origins import Origin, test_origin, train_origin
 from icl_lab.tasks.own.rows import read_rows
 from icl_lab.tasks.own.values import label_key
 from icl_lab.tasks.sources import carve, subsample
+from icl_lab.tasks.writing import trimmed_cue
 
 TEXT, OPTIONS = "text", "options"  # the fields that a template can have beside the file's columns
 PLAIN_NAME = "column {}"  # a field for a column whose number would mean something to `format`
@@ -127,7 +128,7 @@ def _wording(config: FileDataset) -> tuple[str, str]:
         for own, default in zip((config.input, config.cue), minimal, strict=True)
     )
     numbered = re.sub(r"(?<!{){([0-9]+)}", lambda field: f"{{{PLAIN_NAME.format(field[1])}}}", wording)
-    return numbered, cue.rstrip(" ")
+    return numbered, trimmed_cue(cue)
 
 
 def _fields(config: FileDataset, wording: str) -> list[str]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from icl_lab.errors import UserError
+from icl_lab.tasks.writing import fold_case, ungrouped
 
 MAX_CHARACTERS = 20_000
 
@@ -62,8 +63,10 @@ def tidy(text: str) -> str:
 
 
 def as_label(text: str) -> str:
-    """`1.0` is `1`, but `007` is not `7`."""
+    """`1.0` is `1` and `1 500` is `1500`, but `007` is not `7`."""
     text = " ".join(visible(text).split())
+    if not any(map(str.isalpha, text)):
+        text = ungrouped(text)
     return match[1] if (match := _WHOLE_NUMBER.fullmatch(text)) else text
 
 
@@ -71,4 +74,6 @@ def as_label(text: str) -> str:
 def label_key(text: str) -> str:
     """Equal for the spellings of one label. `1.1` and `1.10` are two, as numbers of sections are."""
     label = as_label(unicodedata.normalize("NFC", _JOINERS.sub("", text)))
-    return label.removeprefix("+") if _NUMBER.fullmatch(label) else label.casefold()
+    if _NUMBER.fullmatch(label):
+        return label.removeprefix("+")
+    return fold_case(label).replace("\N{LATIN SMALL LETTER DOTLESS I}", "i")  # I is the capital of both

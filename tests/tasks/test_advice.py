@@ -1,0 +1,73 @@
+"""What an error advises must work when it is pasted into a shell."""
+
+import re
+import subprocess
+
+import pytest
+
+from icl_lab.errors import UserError
+from icl_lab.tasks.own.advice import list_override
+from tests.support import composed
+from tests.tasks.own_files import CHOICES, delimited, everything, questions
+
+AWKWARD = [
+    *("好评", "très bien", "it's", 'say "no"', "a,b", "a:b", "[x]", "{x}", "${x}", r"\${x}", "$HOME `id`"),
+    *("\\N", "end\\", 'a\\"b', "#DIV/0!", "1.10", "007", "null", "true"),
+]
+
+
+def through_shell(command):
+    """The words that a program gets."""
+    printed = subprocess.run(["bash", "-c", f"printf '%s\\0' {command}"], capture_output=True, check=True)
+    return printed.stdout.decode().split("\0")[:-1]
+
+
+def advice(load, content, *overrides, pattern=r"as in: (.*)", **options):
+    with pytest.raises(UserError) as refusal:
+        load(content, *overrides, **options)
+    return through_shell(re.search(pattern, str(refusal.value))[1])
+
+
+def test_any_value_survives_the_shell_and_hydra():
+    words = through_shell(list_override("dataset.label_values", AWKWARD))
+    assert list(composed("~site", "dataset=file", "dataset.train=x", *words).dataset.label_values) == AWKWARD
+
+
+@pytest.mark.parametrize(
+    "labels", [("好评", "差评"), ("it's fine", "so: bad"), ("İYİ", "KÖTÜ"), ("1.1", "1.10")]
+)
+def test_the_advice_on_label_names_names_each_class(load, labels):
+    content = delimited([[f"text {n}", labels[n % 2]] for n in range(8)])
+    task = load(content, *advice(load, content, "dataset.label_names=[one]"))
+    assert task.template.choices == ("name1", "name2")
+    assert [e.label for e in everything(task)] == [e.label for e in everything(load(content))]
+
+
+def test_the_advice_on_missing_labels_keeps_those_already_skipped(load):
+    rows, marks = [[f"text {n}", "ab"[n % 2]] for n in range(8)], ["#DIV/0!", "\\N", "NA"]
+    content, words = delimited([*rows, *(["x", mark] for mark in marks)]), []
+    for _ in marks:
+        words = advice(load, content, *words, pattern="out with (.*) on the command line")
+    assert load(content, *words) == load(delimited(rows))
+
+
+def test_the_advice_on_the_labels_of_options_settles_the_reading(load):
+    content = questions([1, 2])
+    task = load(content, CHOICES, *advice(load, content, CHOICES))
+    assert [example.label for example in everything(task)] == [1, 2, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "overrides"),
+    [
+        ('text,label\na,bad\n"Sturdy,bad\nb,good\nA 9",good\nc,good\nd,bad\n', []),
+        (
+            delimited([[f"Q{n}", "a", "b", "NA", "xy"[n % 2]] for n in range(4)], ["text", *"xyz", "label"]),
+            [CHOICES],
+        ),
+        (questions(["A"]), [CHOICES]),
+    ],
+    ids=["trust_quotes", "missing_as_text", "template"],
+)
+def test_an_advised_switch_lets_the_file_be_read(load, content, overrides):
+    assert load(content, *overrides, *advice(load, content, *overrides, pattern=r"set (\S+=\w+)\.$")).test
