@@ -1,5 +1,6 @@
 """Tokenizing the pieces of a prompt so that they can be joined as ids."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,8 +65,19 @@ class Encoder:
         self._backend.encode_special_tokens = True
         self._anchor_ids = {anchor: self._backend.encode(anchor).ids for anchor in ("", "a", "\n")}
         self._answers: dict[str, Tokens] = {}
+        self._unknown: int | None = tokenizer.unk_token_id
+        if name := getattr(self._backend.model, "unk_token", None):
+            self._unknown = self._backend.token_to_id(name)
+        self.gap = " "  # between a cue and its answer
         self.size: int = max(self._backend.get_vocab().values()) + 1
         self.fingerprint = fingerprint(self._backend.to_str())
+
+    @cached_property
+    def unspaced(self) -> "Encoder":
+        """This encoder, for answers that follow their cue without a space."""
+        other = copy.copy(self)
+        other.gap, other._answers = "", {}
+        return other
 
     @cached_property
     def bos(self) -> list[int]:
@@ -95,7 +107,9 @@ class Encoder:
     def answer(self, choice: str) -> Tokens:
         """The one tokenization of a choice, both where it is scored and inside a demonstration."""
         if choice not in self._answers:
-            self._answers[choice] = self.encode(Text(f" {choice}"))
+            tokens = self.encode(Text(self.gap + choice))
+            self._require_known(choice, tokens.ids.tolist())
+            self._answers[choice] = tokens
         return self._answers[choice]
 
     def encode(self, text: Text) -> Tokens:
@@ -141,7 +155,22 @@ class Encoder:
                 roles[(starts >= first) & (ends <= end) & (ends > start)] = INPUT
             for start, end in text.ciphered:
                 roles[(starts < end) & (ends > start)] = CIPHERED
+            if self._unknown in ids:
+                inputs = " ".join(text.string[start:end] for start, end in text.inputs)
+                self._require_known(inputs, self.plain_ids([f" {inputs}"])[0])
         return Tokens(np.array(ids[skip:], np.int32), roles[skip:])
+
+    def _require_known(self, string: str, ids: list[int]) -> None:
+        """Refuse a text of which the model would get only the unknown token, and perhaps punctuation."""
+        if self._unknown not in ids:
+            return
+        known = self.decode([token for token in ids if token != self._unknown]).strip()
+        lost_all_words = any(map(str.isalnum, string)) and not any(map(str.isalnum, known))
+        if lost_all_words or not known:
+            raise UserError(
+                f"The tokenizer has only its unknown token for {string[:40]!r}, so the model cannot read it. "
+                "Use a model that knows this script, check model.tokenizer, or take the text out."
+            )
 
 
 def ciphered_share(roles: np.ndarray) -> float:

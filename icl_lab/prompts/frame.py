@@ -47,7 +47,7 @@ def chat_frame(encoder: Encoder, cue: str, arguments: str | None = None) -> Fram
     head = tokenizer.encode(before.rstrip(" "), add_special_tokens=False)
     if head[: len(encoder.bos)] != encoder.bos:
         head = encoder.bos + head
-    answer_start = cue.strip()
+    answer_start = cue.lstrip()  # its end stays as in the demonstrations
     gap = " " if answer_start and not after[-1:].isspace() else ""
     anchor = tokenizer.encode("a", add_special_tokens=False)
     tail = tokenizer.encode(f"a{after}{gap}{answer_start}", add_special_tokens=False)[len(anchor) :]

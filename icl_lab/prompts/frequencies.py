@@ -104,6 +104,13 @@ class TextFile:
             yield chunk, 1.0
 
 
+def is_english(source: Frequencies) -> bool:
+    """Whether this is one of the English sources that icl_lab names itself."""
+    if isinstance(source, Corpus):
+        return source.source.path == "wikimedia/wikipedia" and str(source.source.name).endswith(".en")
+    return isinstance(source, Wordfreq) and source.language == "en"
+
+
 def read_lines(path: Path) -> Iterator[str]:
     """The lines of a user's UTF-8 text file, stripped, without the empty ones."""
     try:

@@ -1,10 +1,14 @@
 """Word lists that narrow what is ciphered: parts of speech, or a user's file."""
 
+import unicodedata
 from functools import cache
 from pathlib import Path
 
 from icl_lab.errors import UserError
 from icl_lab.prompts.frequencies import read_lines
+from icl_lab.prompts.words import lower
+
+BUILT_IN_LISTS = ("all", "nouns")  # the values of `cipher.words` that name no file
 
 # Penn Treebank tags
 NOUNS = frozenset({"NN", "NNS"})
@@ -31,7 +35,7 @@ def allowed_words(choice: str) -> frozenset[str] | None:
     path = Path(choice).expanduser()
     if not path.is_file():
         raise UserError(f"cipher.words={choice} is not a file. Give all, nouns or a file of one word a line.")
-    words = [line.lower() for line in read_lines(path)]
+    words = [lower(unicodedata.normalize("NFC", line)) for line in read_lines(path)]
     for word in words:
         if not word.isprintable() or any(mark in word for mark in ' ,;"'):
             raise UserError(f"{path} has the line {word[:40]!r}. Write one word a line, in UTF-8, unquoted.")

@@ -44,8 +44,9 @@ class Seams:
         if not self._separator:
             return None
         rest = self._encoder.encode(Text(f"{self._separator}a")).ids.tolist()
-        whole = self._encoder.encode(Text(f" {answer}{self._separator}a")).ids.tolist()
-        if whole == self._encoder.answer(answer).ids.tolist() + rest:
+        written = self._encoder.gap + answer
+        whole = self._encoder.encode(Text(f"{written}{self._separator}a")).ids.tolist()
+        if whole == self._encoder.encode(Text(written)).ids.tolist() + rest:
             return None
         while rest and whole[-1] == rest[-1]:
             del whole[-1], rest[-1]

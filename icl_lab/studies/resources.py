@@ -10,8 +10,8 @@ from icl_lab.engine.memory import release
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.prompts.encoding import Encoder
-from icl_lab.prompts.keys import Groups
-from icl_lab.prompts.lexicon import allowed_words
+from icl_lab.prompts.keys import MIN_RING, Groups
+from icl_lab.prompts.lexicon import BUILT_IN_LISTS, allowed_words
 from icl_lab.prompts.pool import Pool
 from icl_lab.prompts.units import SpellingUnit, TokenUnit, Unit
 from icl_lab.studies.backends import Backend, backend_of, backend_of_model
@@ -19,6 +19,7 @@ from icl_lab.studies.remembered import Remembered
 from icl_lab.tasks.examples import Task
 from icl_lab.tasks.loading import load_task
 from icl_lab.tasks.texts import Texts, load_texts
+from icl_lab.tasks.writing import most_take_space
 
 T = TypeVar("T")
 
@@ -66,29 +67,45 @@ class Resources:
     def words(self, cell: Cell) -> frozenset[str] | None:
         return self.once(["words", cell.cipher.words], lambda: allowed_words(cell.cipher.words))
 
+    def listed_words(self, cell: Cell) -> frozenset[str]:
+        """Those of the user's own file, every one of which must be open to the cipher."""
+        return frozenset() if cell.cipher.words in BUILT_IN_LISTS else self.words(cell) or frozenset()
+
     def unit(self, cell: Cell) -> Unit:
         def make() -> Unit:
+            encoder, source, listed = self.encoder(cell), cell.frequencies.build(), self.listed_words(cell)
             if cell.cipher.unit == "token":
-                singles = cell.cipher.single_characters
-                return TokenUnit(self.encoder(cell), cell.frequencies.build(), cell.retokenize, singles)
-            return SpellingUnit(self.encoder(cell), cell.frequencies.build(), cell.cipher.unit)
+                return TokenUnit(encoder, source, cell.retokenize, cell.cipher.single_characters, listed)
+            return SpellingUnit(encoder, source, cell.cipher.unit, listed)
 
         return self.once(self._unit_key(cell), make)
 
     def groups(self, cell: Cell) -> Groups:
-        return self.once(
-            ["groups", self._unit_key(cell), cell.cipher],
-            lambda: Groups(self.unit(cell).alphabet, cell.cipher.n_bands, self.words(cell)),
-        )
+        def make() -> Groups:
+            groups = Groups(self.unit(cell).alphabet, cell.cipher.n_bands, self.words(cell))
+            if self.listed_words(cell) and any(0 < len(band) < MIN_RING for band in groups.groups):
+                most = groups.n_eligible // MIN_RING
+                fix = f"Set cipher.bands={most}, or list more words." if most else "List more words."
+                raise UserError(
+                    f"Some of cipher.words would stay plain: a band needs {MIN_RING} {cell.cipher.unit}s, "
+                    f"and there are {groups.n_eligible} for {cell.cipher.n_bands} bands. {fix}"
+                )
+            return groups
+
+        return self.once(["groups", self._unit_key(cell), cell.cipher], make)
 
     def pool(self, cell: Cell) -> Pool:
+        """Its encoder writes the answers with or without a space before them, as the task needs."""
+
+        def make() -> Pool:
+            task = self.task(cell)
+            endings = [example.text + task.template.cue for example in task.test]
+            return Pool(task, encoder if most_take_space(endings) else encoder.unspaced, self.unit(cell))
+
         encoder = self.encoder(cell)
         frame = encoder.bos, encoder.tokenizer.chat_template, encoder.tokenizer.special_tokens_map
         reading = "token" if cell.cipher.unit == "token" else self._unit_key(cell)
-        return self.once(
-            ["pool", encoder.fingerprint, frame, reading, cell.dataset, cell.data_dir],
-            lambda: Pool(self.task(cell), encoder, self.unit(cell)),
-        )
+        return self.once(["pool", encoder.fingerprint, frame, reading, cell.dataset, cell.data_dir], make)
 
     def model(self, cell: Cell, device: str) -> Any:
         """Only the latest model is kept, and it is freed before the next one loads."""
@@ -110,7 +127,8 @@ class Resources:
 
     def _unit_key(self, cell: Cell) -> list[object]:
         how = cell.cipher.unit, cell.cipher.single_characters, cell.retokenize
-        return ["unit", self.encoder(cell).fingerprint, how, cell.frequencies]
+        word_file = None if cell.cipher.words in BUILT_IN_LISTS else cell.cipher.words
+        return ["unit", self.encoder(cell).fingerprint, how, cell.frequencies, word_file]
 
     def once(self, key: Sequence[object], make: Callable[[], T]) -> T:
         """A refusal is remembered too: a hundred cells need not each wait for the same unreachable hub."""

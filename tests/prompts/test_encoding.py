@@ -64,3 +64,17 @@ def test_a_chat_has_one_bos_whether_or_not_its_template_writes_it(lab, opening, 
 def test_chat_needs_a_template(lab):
     with pytest.raises(UserError, match="instruct model"):
         lab.prompts("chat=true")
+
+
+def test_a_text_or_choice_of_only_the_unknown_token_is_refused():
+    encoder = Encoder(AutoTokenizer.from_pretrained("google-t5/t5-small"))
+
+    def encode(string):
+        return encoder.encode(Text(f"Input: {string}", ((7, 7 + len(string)),), opens=True))
+
+    for unreadable in ("这本书很好", "很好, 谢谢!", "😀 😀"):
+        with pytest.raises(UserError, match=f"only its unknown token for '{unreadable}'"):
+            encode(unreadable)
+    with pytest.raises(UserError, match="only its unknown token for '好评'"):
+        encoder.answer("好评")
+    assert encoder.tokenizer.unk_token_id in encode("a fine 猫").ids

@@ -22,6 +22,7 @@ from icl_lab.runs.work import Chunk, Row
 from icl_lab.seeds import stream
 from icl_lab.studies.decipher import ablation
 from icl_lab.studies.decipher.measure import READINGS, Measure
+from icl_lab.studies.fitting import require_fit_to_texts
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import ItemWork, Study, digest_of
 
@@ -104,6 +105,7 @@ class Deciphering(ItemWork):
             len(self.encoder.bos) + study.context_tokens + study.query_tokens,
             "Lower study.context_tokens or study.query_tokens.",
         )
+        require_fit_to_texts(cell, resources)
         builder = TrialBuilder(
             resources.texts(cell), self.encoder, resources.groups(cell), cell.shuffle, cell.seed
         )
@@ -172,5 +174,5 @@ class Deciphering(ItemWork):
         return [
             f"Only {np.mean(states != PLAIN):.1%} of the queries' tokens are ciphered, and the contexts hold "
             f"{np.mean(states == SEEN):.1%}, which leaves little to measure. Raise shuffle or "
-            "study.context_tokens. For another language set frequencies.language=<code>."
+            "study.context_tokens, and check that the frequencies and the tokenizer suit the texts' language."
         ]
