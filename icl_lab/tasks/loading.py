@@ -11,6 +11,7 @@ from icl_lab.errors import UserError, suggest
 from icl_lab.files import fingerprint
 from icl_lab.tasks.examples import FREE, Example, Form, Task, unlabelled
 from icl_lab.tasks.marking import Marking
+from icl_lab.tasks.options import first_place
 from icl_lab.tasks.own.task import load_own_task
 from icl_lab.tasks.sources import carve, read_split, subsample
 from icl_lab.tasks.splits import Split
@@ -126,7 +127,7 @@ def _example(row_id: int, row: dict[str, Any], config: DatasetConfig, forms: lis
     choices = tuple(form.fill(fields)[0] for form in forms[1:])
     if not all(choices):
         raise ValueError("a choice is empty")
-    return Example(row_id, text, spans, choices, config.label_values.index(label))
+    return Example(row_id, text, spans, choices, first_place(choices, config.label_values.index(label)))
 
 
 def _stripped(value: Any) -> Any:

@@ -1,13 +1,15 @@
 """What an error advises must work when it is pasted into a shell."""
 
+import ast
 import re
 import subprocess
 
 import pytest
 
+from icl_lab.cli.compose import compose_cells
 from icl_lab.errors import UserError
 from icl_lab.tasks.own.advice import list_override
-from tests.support import composed
+from tests.support import ROOT, composed
 from tests.tasks.own_files import CHOICES, delimited, everything, questions
 
 AWKWARD = [
@@ -71,3 +73,36 @@ def test_the_advice_on_the_labels_of_options_settles_the_reading(load):
 )
 def test_an_advised_switch_lets_the_file_be_read(load, content, overrides):
     assert load(content, *overrides, *advice(load, content, *overrides, pattern=r"set (\S+=\w+)\.$")).test
+
+
+# What a key needs beside it, by its group.
+COMPANY = {
+    "dataset": ["dataset=file", "dataset.train=x"],
+    "labels": ["labels=abstract"],
+    "method": ["method=i2cl_transfer", "method.sources=x"],
+    "study": ["study=regression"],
+    "chat_args": ["chat=true"],
+    "model=served": ["model.url=http://localhost/v1", "model.name=x", "model.tokenizer=x"],
+    "dataset=hub": ["dataset.id=x"],
+    "frequencies=file": ["frequencies.path=x"],
+}
+
+
+def overrides_in_messages():
+    """Every `key=value` with a config key and a fixed value that stands in a string of the package."""
+    keys = "|".join(composed("~site").resolved)
+    pattern = re.compile(rf"(?:^|(?<=[\s(]))(?:{keys})(?:\.[a-z_.]+)?=[a-z0-9\[][^\s)]*")
+    for path in (ROOT / "icl_lab").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+        docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+        for node in nodes:
+            if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
+                yield from (word.rstrip(".,:;") for word in pattern.findall(node.value))
+
+
+def test_every_fixed_override_in_a_message_composes():
+    advised = sorted(set(overrides_in_messages()))
+    assert len(advised) > 50 and through_shell(" ".join(advised)) == advised
+    for word in advised:
+        group, dot, _ = word.partition("=")[0].partition(".")
+        assert compose_cells(["~site", *COMPANY.get(group if dot else word, []), word])

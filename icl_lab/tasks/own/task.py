@@ -12,6 +12,7 @@ from icl_lab.files import fingerprint
 from icl_lab.seeds import stream
 from icl_lab.tasks.examples import FREE, Example, Form, Task, unlabelled
 from icl_lab.tasks.marking import Marking
+from icl_lab.tasks.options import first_place
 from icl_lab.tasks.own.classes import Classes, Row, classification, multiple_choice
 from icl_lab.tasks.own.columns import column_key
 from icl_lab.tasks.own.origins import Origin, test_origin, train_origin
@@ -46,7 +47,8 @@ def load_own_task(config: FileDataset, data_dir: Path | None = None) -> Task:
         choices = row.options if config.template == "continuation" else classes.names[:count]
         if marking:
             marking.require_reachable(choices := tuple(dict.fromkeys(row.options)), row.where)
-        return Example(number, *forms(count).fill({OPTIONS: row.options} | row.fields), choices, next(labels))
+        text, spans = forms(count).fill({OPTIONS: row.options} | row.fields)
+        return Example(number, text, spans, choices, first_place(choices, next(labels)))
 
     pool, held = ([example(*pair) for pair in rows.items()] for rows in (train, test))
     if not origins[1]:
