@@ -71,6 +71,6 @@ def _refusal(cell: Cell, foreign: Foreign, unit: str | None) -> UserError:
     if not isinstance(cell.frequencies.build(), Wordfreq):
         fix = f"frequencies=wordfreq {fix}"
     return UserError(
-        f"{found}, but the frequencies are. Set {fix} (or, if {foreign.language} is not the code of "
+        f"{found}, but the frequencies are. Set {fix} (or, if '{foreign.language}' is not the code of "
         f"its language, {OWN_FREQUENCIES})."
     )

@@ -9,12 +9,14 @@ from icl_lab.prompts.builder import Prompt, PromptBuilder
 from icl_lab.prompts.drafts import Drafter
 from icl_lab.prompts.encoding import Tokens
 from icl_lab.prompts.sampling import evenly
+from icl_lab.studies.fitting import require_fit_to_task
 from icl_lab.studies.resources import Resources
 from icl_lab.tasks.examples import Example
 from icl_lab.tasks.sources import subsample, subsample_order
 
 
 def make_builder(cell: Cell, resources: Resources) -> PromptBuilder:
+    require_fit_to_task(cell, resources)
     drafter = Drafter(cell, resources.pool(cell), resources.groups(cell), queries(cell, resources))
     return PromptBuilder(drafter, resources.unit(cell), resources.context_length(cell))
 

@@ -23,15 +23,16 @@ from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Preview, Row
 from icl_lab.studies.classify.parts import Step, answer_steps, mean_costs, split_into_parts
 from icl_lab.studies.classify.prompts import make_builder, queries, sample
+from icl_lab.studies.fitting import MIN_COVERAGE
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import ItemWork, Study, digest_of
 from icl_lab.tasks.examples import Example
+from icl_lab.tasks.options import credited
 
 log = logging.getLogger(__name__)
 
 SAMPLED, MOST_PLANNED = 48, 200  # of a cell with over 200 items, planning builds a sample
 CHECKED = 3  # prompts that are compared with the tokenizer's own ids
-MIN_COVERAGE = 0.5  # never 1 even in English: punctuation and single letters are not ciphered
 
 SCHEMA = pa.schema(
     {
@@ -209,7 +210,8 @@ class Classification(ItemWork):
 
     def _row(self, item: int, answer: Answer) -> Row:
         prompt = self._prompts[item]
-        prediction = answer.verdict(prompt, self.cell.scoring == "normalized", self.cell.parse == "substring")
+        choice = answer.verdict(prompt, self.cell.scoring == "normalized", self.cell.parse == "substring")
+        prediction = credited(self._items[item], choice)
         return self._of_prompt(item) | {
             "logprobs": answer.logprobs if self._has_scores else np.full_like(answer.logprobs, np.nan),
             "prediction": prediction,
@@ -234,7 +236,9 @@ class Classification(ItemWork):
             "n_input_tokens": np.count_nonzero(prompt.roles != TEMPLATE),
             "n_ciphered_tokens": np.count_nonzero(prompt.roles == CIPHERED),
             "n_dropped_demos": prompt.n_dropped,
-            "overlap_prediction": vote(prompt).verdict(prompt) if self._has_control else None,
+            "overlap_prediction": credited(query, vote(prompt).verdict(prompt))
+            if self._has_control
+            else None,
             "query_coverage": prompt.coverage,
             "query": query.text[query.spans[0][0] : query.spans[-1][1]] if query.spans else "",
             "query_as_shown": self._encoder.decode(shown).strip(),
