@@ -76,7 +76,7 @@ def test_retokenizing_keeps_the_text_and_changes_ids(any_lab):
 @pytest.mark.parametrize(("unit", "pattern"), [("word", r"[A-Za-z]+"), ("letter", r"[A-Za-z]")])
 def test_spelling_units_are_ciphered_one_for_one(any_lab, unit, pattern):
     def units(cipher):
-        prompts = texts(any_lab, f"cipher.unit={unit}", f"cipher={cipher}")
+        prompts = texts(any_lab, f"cipher.unit={unit}", f"cipher={cipher}", "cipher.key=per_seed")
         assert all(prompt.count("Input: ") == 5 for prompt in prompts)
         inputs = " ".join(line for prompt in prompts for line in re.findall(r"Input: (.*)", prompt))
         return re.findall(pattern, inputs), re.sub(pattern, "#", inputs)

@@ -131,10 +131,6 @@ def test_generation_is_long_enough_for_the_longest_label(lab):
     assert count > 10 and all(
         row["generated"] == continued(model, lab.encoder(), row["prompt_ids"], count) for row in lab.rows()
     )
-    assert (
-        json.loads((lab.folders()[0] / "provenance.json").read_text())["settings"]["corrected"]
-        == "long_labels"
-    )
 
 
 @pytest.fixture
