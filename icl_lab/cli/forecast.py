@@ -1,17 +1,24 @@
-"""How long a sweep will take, going by the finished runs in its output folder."""
+"""How long a sweep will take, going by the finished runs in its output folder, and what would cost less."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import NamedTuple
 
 from icl_lab.analysis.collect import find_runs, group_by
+from icl_lab.config import Cell
+from icl_lab.engine.loading import default_budget
+from icl_lab.errors import UserError
 from icl_lab.runs.format import Settings, StoredRun
 from icl_lab.runs.identity import Job
+from icl_lab.studies.classify.prompts import make_builder
+from icl_lab.studies.classify.study import Classification
 from icl_lab.studies.resources import Resources
 
 # A timing serves a cell only if these agree. The others narrow it down, in this order, as far as they can.
 SAME_WORK = ("study", "method", "scoring")
 CLOSER = ("model", "model.dtype", "dataset", "sampling", "shots")
+DEAR = 100_000  # tokens, from which a dry run points to sampling=blocks
 
 
 class Timing(NamedTuple):
@@ -46,6 +53,35 @@ def forecast(jobs: Sequence[Job], resources: Resources) -> Iterator[str]:
                 f"No time estimate for {unknown} of them: first run one such {unit} cell into this folder, "
                 "with a small limit."
             )
+
+
+def cost_in_blocks(jobs: Sequence[Job], resources: Resources) -> Iterator[str]:
+    """A sentence on the cells whose items have demonstrations of their own, if blocks would halve them."""
+    per_item = [
+        job
+        for job in jobs
+        if job.tokens and job.settings["study"] == "classify" and job.cell.sampling in ("priority", "random")
+    ]
+    tokens = sum(job.tokens for job in per_item)
+    if tokens < DEAR:
+        return
+    try:
+        in_blocks = sum(_tokens_in_blocks(job.cell, resources) for job in per_item)
+    except UserError:  # such as a pool that is too small for a block
+        return
+    if tokens >= 2 * in_blocks:
+        yield (
+            f"With sampling=blocks, {len(per_item)} of them would take about {in_blocks:,} tokens in place of "
+            f"{tokens:,}. The items of a block share their demonstrations; see docs/curves.md."
+        )
+
+
+def _tokens_in_blocks(cell: Cell, resources: Resources) -> int:
+    """About what the cell would compute with sampling=blocks, going by its first block."""
+    cell = replace(cell, sampling="blocks", cipher=replace(cell.cipher, key="per_block"))
+    blocks = make_builder(cell, resources).drafter.blocks
+    first = Classification(cell.study.build(), cell, resources, list(blocks[0].items))
+    return len(blocks) * sum(step.tokens for step in first.plan(default_budget(cell.device)))
 
 
 def _timing(run: StoredRun) -> Timing | None:

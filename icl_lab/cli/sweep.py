@@ -8,7 +8,7 @@ from functools import partial
 import transformers
 
 from icl_lab.cli import finished, slurm
-from icl_lab.cli.forecast import forecast
+from icl_lab.cli.forecast import cost_in_blocks, forecast
 from icl_lab.cli.hydra_jobs import Runner
 from icl_lab.cli.packing import Pack
 from icl_lab.cli.planning import plan_jobs
@@ -145,7 +145,7 @@ def _list(jobs: Sequence[Job], resources: Resources) -> None:
         f"Dry run: {count_of_cells(len(jobs))}, {len(jobs) - len(missing)} done, {len(missing)} to run, "
         f"about {sum(job.tokens for job in missing):,} tokens to score."
     )
-    for line in forecast(missing, resources):
+    for line in (*forecast(missing, resources), *cost_in_blocks(missing, resources)):
         print(line)
 
 

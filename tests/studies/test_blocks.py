@@ -1,5 +1,7 @@
 """`sampling=blocks` through the whole loop."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import safetensors.numpy
 from transformers import AutoModelForCausalLM
 
 from icl_lab.api import load_table
+from icl_lab.errors import UserError
 from icl_lab.runs.store import RunStore
 from tests.support import assert_same_rows, assert_scored_by
 
@@ -40,7 +43,7 @@ def test_a_method_is_fitted_once_a_block_with_draws_of_its_own(lab, monkeypatch)
         finish(store, parts, *more)
 
     monkeypatch.setattr(RunStore, "finish", keep_vectors)
-    assert lab.run(*BLOCKS, "method=noise_vector", "method.epochs=1", "labels=abstract") == 0
+    assert lab.run(*BLOCKS, "method=noise_vector", "method.epochs=1", "labels=abstract", "cipher=none") == 0
     assert len({fitted["vector"].tobytes() for fitted in vectors}) == 3
     assert np.isfinite(load_table(lab.out, "methods").calibration_s).all()
 
@@ -60,5 +63,15 @@ def test_each_block_is_answered_from_its_own_fit_whatever_the_batches(lab, tmp_p
         ("sampling=blocks block_items=0", "block_items=0 is not allowed"),
     ],
 )
-def test_what_has_no_meaning_is_refused(lab, capsys, words, fix):
-    assert lab.run(*words.split()) == 2 and fix in capsys.readouterr().err
+def test_what_has_no_meaning_is_refused(lab, words, fix):
+    with pytest.raises(UserError, match=fix):
+        lab.run(*words.split())
+
+
+def test_a_dry_run_of_a_dear_sweep_says_what_blocks_would_cost(lab, capsys):
+    words = ("shots=20", "limit=100", "seed=0,1", "dry_run=true")
+    lab.run(*words)
+    lab.run(*words, "sampling=blocks")
+    dear, cheap = capsys.readouterr().out.replace(",", "").split("see docs/curves.md")
+    foretold, real = re.search(r"would take about (\d+)", dear), re.search(r"about (\d+) tokens to", cheap)
+    assert int(foretold[1]) == pytest.approx(int(real[1]), rel=0.1)
