@@ -1,7 +1,7 @@
 """How many tokens does an interval of a given width cost, by the size of the blocks?
 
-It reads finished runs with sampling=blocks. An analysis of variance splits each gap's noise into the part that
-a block's answers share and the rest, and the stored prompts give the tokens of a list and of a query.
+It reads finished runs with sampling=blocks. An analysis of variance splits each gap's noise into the part
+that a block's answers share and the rest, and the stored prompts give the tokens of a list and a query.
 """
 
 import argparse

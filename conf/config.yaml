@@ -36,7 +36,7 @@ model:
   base: null  # hub id (or id@revision) or folder of an adapter's base model, in place of the one it names
   quantize: null  # nf4 | int8 quantize the weights as they load, with bitsandbytes
   trust_remote_code: false  # true runs the model's own Python code; a hub model then needs its commit as model.revision
-  dtype: auto  # auto (float32 on a CPU, bfloat16 on a GPU) | float32 | bfloat16 | float16
+  dtype: auto  # auto (float32, but on a GPU the checkpoint's own type above 2 billion parameters) | float32 | bfloat16 | float16
   gpus: 1  # more than 1 spreads the model over so many GPUs
   kernels: false  # true lets transformers fetch GPU kernels from the hub and use them
   max_length: null  # a context length below the model's own; overflow=drop fits the prompts to it

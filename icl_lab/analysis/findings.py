@@ -12,10 +12,6 @@ from icl_lab.errors import UserError
 from icl_lab.runs.format import StoredRun
 
 
-class NoRuns(UserError):
-    """Unlike a slip in the command, this means that earlier tables and figures no longer hold."""
-
-
 @dataclass(frozen=True)
 class Findings:
     runs: dict[str, list[StoredRun]]  # by study
@@ -74,7 +70,7 @@ def analyse_folder(output_dir: Path, view: View | None = None) -> Findings:
     missing += [entry for analysis in analyses.values() for entry in analysis.missing]
     findings = Findings(runs, analyses, missing)
     if not any(sheet.rows for sheet in findings.sheets.values()):
-        raise NoRuns(
+        raise UserError(
             f"No finished runs to read in {output_dir / 'runs'}. Run a sweep first, or name the folder that "
             "holds yours (OUT=<folder> for make)."
             + "".join(f"\n  {what}: {why}" for what, why in missing[:10])

@@ -1,5 +1,6 @@
 """What a study hands to the tables and the report."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
@@ -52,6 +53,7 @@ class Analysis:
     printed: list[Table | str]
     missing: list[Missing]
     details: Any = None  # whatever else the study's `sections` need
+    draw: Callable[[], Iterable["Plot"]] | None = None  # makes figures that are written beside the tables
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ class Section:
 
 
 class Tables(Protocol):
-    STEMS: tuple[str, ...]  # of every table and figure it can write, so that stale ones can be removed
+    STEMS: tuple[str, ...]  # of every table it can write, to recognise those that no manifest lists
 
     def analyse(self, runs: list[StoredRun]) -> Analysis: ...
 

@@ -1,7 +1,6 @@
 """`make tables`: every study's tables, written to files and returned as text."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from icl_lab.analysis.files import sheet_files
@@ -10,7 +9,7 @@ from icl_lab.analysis.latex import single_files
 from icl_lab.analysis.publishing import Folder, publish
 from icl_lab.analysis.render import paragraph, to_text
 from icl_lab.analysis.study import Missing, Sheet, Table
-from icl_lab.analysis.unlisted import is_sheet, is_single_table
+from icl_lab.analysis.unlisted import is_figure, is_sheet, is_single_table
 from icl_lab.analysis.view import View
 
 PRINTED_ENTRIES = 12
@@ -52,13 +51,33 @@ def _single_files(findings: Findings, view: View) -> dict[str, bytes]:
     }
 
 
+def _figure_files(findings: Findings) -> dict[str, bytes]:
+    """The figures that belong with the tables, by name."""
+    drawers = [found.draw for found in findings.analyses.values() if found.draw]
+    if not drawers:
+        return {}
+    import matplotlib.style
+
+    from icl_lab.analysis.plotting import STYLE
+    from icl_lab.analysis.saving import figure_files
+
+    with matplotlib.style.context(["default", STYLE]):
+        plots = [plot for draw in drawers for plot in draw()]
+        return figure_files({f"{plot.stem}-{n}": plot.figure for n, plot in enumerate(plots, 1)}, pdf=True)
+
+
 def write_tables(output_dir: Path, *words: str) -> str:
     """Write <output_dir>/tables/ and return what to print. `words` are those of `View.of`."""
     folder, view = output_dir / "tables", View.of(output_dir, words)
     findings = analyse_folder(output_dir, view)
+    figures = _figure_files(findings)
+
+    def looks_generated(path: Path) -> bool:
+        return is_sheet(path, findings.sheets) or is_figure(path, shown=(), drawn=figures)
+
     publish(
         output_dir,
-        Folder(folder, _sheet_files(findings, view), partial(is_sheet, stems=findings.sheets)),
+        Folder(folder, _sheet_files(findings, view) | figures, looks_generated),
         Folder(folder / "tex" / view.scope, _single_files(findings, view), is_single_table),
     )
 
@@ -70,4 +89,5 @@ def write_tables(output_dir: Path, *words: str) -> str:
     blocks += map(paragraph, view.notes)
     blocks += _listing("Missing or left out:", _missing_lines(findings), "missing.csv")
     blocks += _listing("Warnings from the runs:", findings.warnings, "the report")
-    return "\n\n".join([*blocks, paragraph(f"Written to {folder}: {', '.join(findings.sheets)}.")])
+    written = [*findings.sheets, *(name for name in figures if name.endswith(".png"))]
+    return "\n\n".join([*blocks, paragraph(f"Written to {folder}: {', '.join(written)}.")])

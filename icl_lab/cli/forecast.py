@@ -71,8 +71,8 @@ def cost_in_blocks(jobs: Sequence[Job], resources: Resources) -> Iterator[str]:
         return
     if tokens >= 2 * in_blocks:
         yield (
-            f"With sampling=blocks, {len(per_item)} of them would take about {in_blocks:,} tokens in place of "
-            f"{tokens:,}. The items of a block share their demonstrations; see docs/curves.md."
+            f"With sampling=blocks, {len(per_item)} of them would take about {in_blocks:,} tokens in place "
+            f"of {tokens:,}. The items of a block share their demonstrations; see docs/curves.md."
         )
 
 

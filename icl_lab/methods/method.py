@@ -23,6 +23,7 @@ from icl_lab.methods.answers import Answer
 from icl_lab.prompts.builder import Prompt
 from icl_lab.prompts.encoding import Encoder
 from icl_lab.prompts.lessons import Alteration, Lessons
+from icl_lab.prompts.turn_ends import TurnEnds
 
 FITTED = "method.safetensors"  # in a run's folder
 
@@ -121,10 +122,12 @@ class Method:
             yield from (list(map(Answer, scores)) for scores in self.score(model, prompts, batches))
             return
 
+        turn, marking = TurnEnds(encoder), prompts[0].marking
+
         def ends(tokens: list[int]) -> bool:
-            return bool((marking := prompts[0].marking) and marking.stop_in(encoder.decode(tokens)))
+            return turn.is_over(tokens) or bool(marking and marking.stop_in(encoder.decode(tokens)))
 
         requests, limits = [p.request for p in prompts], [p.max_new_tokens for p in prompts]
         own = None if self.scores_as_usual else self.score(model, prompts, batches)
         for scores, rows in score_and_generate(model, requests, batches, limits, ends):
-            yield list(map(Answer, next(own) if own else scores, map(encoder.decode, rows)))
+            yield list(map(Answer, next(own) if own else scores, map(turn.answer_in_tokens, rows)))

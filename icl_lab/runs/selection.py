@@ -12,7 +12,7 @@ import yaml
 from icl_lab.config import CONF
 from icl_lab.errors import UserError, suggest
 from icl_lab.files import read_json
-from icl_lab.runs.format import PLANNED, PROVENANCE, STEP, Settings
+from icl_lab.runs.format import PLANNED, PROVENANCE, STEP, VERSION, Settings
 from icl_lab.runs.steps import step_in
 from icl_lab.runs.unsaid import OPEN, configured
 from icl_lab.runs.unsaid import UNSAID as UNSAID
@@ -65,6 +65,7 @@ def settings_in(folder: Path) -> Settings | None:
         return None
     if isinstance(provenance, dict) and (place := step_in(folder, provenance)):
         found = found | {STEP: place["step"]}
+    found = {VERSION: 1} | found
     return UNSAID | found if found.get("study") == "classify" else found
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from icl_lab.config import Cell, Component
-from icl_lab.declarations import Declared, Settings, component_settings, counted
+from icl_lab.declarations import Declared, Settings, code_settings, component_settings, counted
 from icl_lab.errors import UserError
 from icl_lab.files import fingerprint
 from icl_lab.prompts.ciphers import BUILT_IN, Cipher
@@ -77,9 +77,9 @@ def _fields(cell: Cell, ignored: Sequence[str]) -> Iterator[tuple[str, Declared,
 def _of_component(component: Component, cell: Cell, resources: Resources, own: Settings) -> Settings:
     built = component.build()
     if component is cell.frequencies:  # its fields are in its fingerprint
-        return {"frequencies": built.name}
+        return {"frequencies": built.name} | code_settings("frequencies", built)
     if component is cell.method:
-        return built.settings(resources.checkpoint(cell))
+        return built.settings_on(resources.task(cell).name, resources.checkpoint(cell))
     if component is not cell.arm:
         return component_settings(component.group, built, settled=own)
     if not isinstance(built, Cipher):

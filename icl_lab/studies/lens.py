@@ -20,7 +20,6 @@ from icl_lab.prompts.seams import Seams, seams_of
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Chunk, Row
 from icl_lab.seeds import stream
-from icl_lab.studies.corrections import corrected
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import CLASSIFYING, ItemWork, Study, digest_of
 
@@ -73,8 +72,7 @@ class Lens(Study):
         require("study=lens", needs)
         words = fingerprint(sorted(tagged(CONTENT_WORDS)))[:8]
         lexicon: Settings = {} if words == FIRST_CONTENT_WORDS else {"study.words": words}
-        seams = corrected(seams=seams_of(cell, resources.task(cell), resources.encoder(cell)))
-        return {"limit": min(cell.limit or self.originals, self.originals), **lexicon, **seams}
+        return {"limit": min(cell.limit or self.originals, self.originals), **lexicon}
 
     def prepare(self, cell: Cell, resources: Resources) -> "Probing":
         return Probing(self, cell, resources)

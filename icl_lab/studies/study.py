@@ -102,15 +102,6 @@ class ItemWork:
         return (list(self.rows(model, step.items)) for step in steps)
 
 
-def common_settings(cell: Cell, resources: Resources) -> Settings:
-    """For a study that writes its own `settings`: those of the model, the data, the cipher and the seed."""
-    return derive(cell, resources, (*CLASSIFYING, "study", "limit"), {})
-
-
-def model_settings(cell: Cell, resources: Resources) -> Settings:
-    return derive(cell, resources, (*ON_DATA, "study", "limit", "shots", "seed"), {})
-
-
 def generated_items(cell: Cell) -> int:
     if cell.limit is None or cell.limit > MAX_GENERATED:
         raise UserError(f"This study generates its items. Give limit a number, at most {MAX_GENERATED:,}.")

@@ -60,6 +60,7 @@ def test_the_slope_is_the_mean_of_the_blocks_own_lines(tmp_path):
     slopes = [linregress(np.log2(shots), gaps).slope for gaps in per_block.T]
     assert curve["slope"] == pytest.approx(np.mean(slopes)) and curve["ci_low"] > 0
     assert_is_t(curve, "", slopes)
+    assert (tmp_path / "tables/curves-1.png").read_bytes().startswith(b"\x89PNG")
     charts = [line.split()[-1] for line in printed.splitlines() if line.split(" ")[0] in ("2", "8", "128")]
     assert (
         np.argsort([chart.index("o") for chart in charts]).tolist() == np.argsort(per_block.mean(1)).tolist()

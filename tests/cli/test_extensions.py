@@ -139,7 +139,7 @@ def test_a_control_never_runs_on_the_weights_that_lend_its_tokenizer(lab, projec
 GENERATED = """
 from dataclasses import dataclass
 import pyarrow as pa
-from icl_lab.studies.study import ON_DATA, ItemWork, Study, common_settings
+from icl_lab.studies.study import ON_DATA, ItemWork, Study
 
 @dataclass(frozen=True)
 class Numbers(Study):
@@ -148,12 +148,6 @@ class Numbers(Study):
 
     def prepare(self, cell, resources):
         return Counting(self, cell, resources)
-
-class Listed(Numbers):
-    name = "listed"
-
-    def settings(self, cell, resources):
-        return {"study": "listed", "limit": 2, **common_settings(cell, resources)}
 
 class Counting(ItemWork):
     schema = pa.schema({"item_id": pa.int64(), "value": pa.int64()})
@@ -167,8 +161,6 @@ def test_a_study_without_data_has_all_its_items_and_may_have_a_dictionary(lab, o
     own(GENERATED)
     assert lab.run("study._target_=mine.Numbers", "+study.weights={a:2}", "limit=200,500") == 0
     assert load_table(lab.out, "numbers_means")["mean"].tolist() == [199, 499]
-    assert lab.run("study._target_=mine.Listed", "+study.weights={a:2}", "model=overlap") == 0
-    assert set(load_results(lab.out, "listed").model) == {"overlap"}
 
 
 def test_a_tables_module_without_its_functions_spares_the_tables(lab, project):

@@ -28,3 +28,9 @@ def test_only_the_runs_that_it_reads_name_it(lab):
     (copy / "config.json").write_text((copy / "config.json").read_text() + "\n")
     assert lab.run(*QUICK, "method=i2cl", "dataset=strings", "seed=1", f"model.id='{copy}'") == 0
     assert sources() != before
+
+
+def test_a_later_run_of_the_same_task_does_not_repeat_it(lab):
+    for method, dataset in [("i2cl", "strings"), ("i2cl_transfer", "demo"), ("i2cl", "demo")]:
+        assert lab.run(*QUICK, f"method={method}", f"dataset={dataset}") == 0
+    assert lab.run(*QUICK, "method=i2cl_transfer") == 0 and len(lab.folders()) == 3

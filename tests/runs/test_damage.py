@@ -3,7 +3,9 @@
 import shutil
 
 import pyarrow.parquet as pq
+import pytest
 
+from icl_lab.api import load_results
 from icl_lab.runs.status import survey
 from tests.support import ROOT
 
@@ -33,3 +35,10 @@ def test_a_run_without_a_checksum_is_done_only_while_its_rows_are_the_same(tmp_p
         assert stage == "failed" or pq.read_table(folder / "results.parquet") == rows
         stages.append(stage)
     assert "failed" in stages
+
+
+def test_a_damaged_run_is_left_out_of_the_results(lab):
+    assert lab.run("model=overlap", "limit=2", "seed=0,1") == 0
+    next(flips(lab.folders()[0], slice(-20, None)))
+    with pytest.warns(UserWarning, match="results.parquet is damaged"):
+        assert set(load_results(lab.out).seed) == {1}

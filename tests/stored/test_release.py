@@ -20,7 +20,7 @@ PUBLIC = {
     "prompts.labels": "LabelMap",
     "prompts.lessons": "Lesson Lessons",
     "methods.method": "Fitted Fitting Method",
-    "studies.study": "Study common_settings model_settings digest_of generated_items",
+    "studies.study": "Study digest_of generated_items",
     "studies.resources": "Resources",
     "runs.work": "Chunk Row Work chunked",
     "analysis.study": "Analysis Missing Plot Section Sheet Table",

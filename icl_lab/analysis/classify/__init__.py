@@ -1,12 +1,13 @@
 """study=classify: gaps between ciphers, accuracy per arm, label interventions and methods."""
 
 from dataclasses import replace
+from functools import partial
 
 from icl_lab.analysis.classify import claims, coefficients, contrasts, curves, labels, layouts, methods
 from icl_lab.analysis.classify.compare import compare
 from icl_lab.analysis.collect import frozen
 from icl_lab.analysis.naming import constants_note, describe
-from icl_lab.analysis.study import Analysis, Section, Sheet, Table
+from icl_lab.analysis.study import Analysis, Plot, Row, Section, Sheet, Table
 from icl_lab.runs.format import StoredRun
 
 STEMS = (
@@ -116,7 +117,15 @@ def analyse(runs: list[StoredRun], contrast: tuple[str, ...] = ()) -> Analysis:
         sheet = contrasts.contrast_sheet(contrasts.contrast_rows(results, contrast))
         sheets["contrasts"] = replace(sheet, notes=[*sheet.notes, *common])
         printed += [*sheet.tables, *sheet.notes]
-    return Analysis(sheets, printed, results.missing, results)
+    return Analysis(sheets, printed, results.missing, results, partial(_draw, arms, gaps) if drawn else None)
+
+
+def _draw(arms: list[Row], gaps: list[Row]) -> list[Plot]:
+    """The curves in blocks. matplotlib is slow to import, so tables without a curve do without it."""
+    from icl_lab.analysis.classify.figures import sweeps
+
+    in_blocks = [[row for row in rows if row.get("sampling") == "blocks"] for rows in (arms, gaps)]
+    return [replace(plot, stem="curves") for plot in sweeps(in_blocks[0], in_blocks[1], "shots")]
 
 
 def sections(analysis: Analysis, runs: list[StoredRun]) -> list[Section]:

@@ -69,17 +69,18 @@ def by_coverage(treated: list[Items], baseline: list[Items], luck: Luck) -> Iter
     for name, inside in zip(
         COVERAGES, (np.isnan(shares), shares < 0.5, (shares >= 0.5) & (shares < 1), shares == 1), strict=True
     ):
-        if not (items := inside.any(axis=0)).any():
+        seeds, items = np.flatnonzero(inside.any(axis=1)), np.flatnonzero(inside.any(axis=0))
+        if not len(items):
             continue
         # Another key puts an item into another group, so this is a ratio, and these are its linear terms.
-        present = np.ix_(seeds := inside.any(axis=1), items)
+        present = np.ix_(seeds, items)
         gap, weights = differences[inside].mean(), inside[present] / inside[present].mean()
         terms = gap + weights * (differences[present] - gap)
         part = luck.among(seeds, items)
         yield {
             "coverage": name,
-            "n_items": int(items.sum()),
-            "n_seeds": int(seeds.sum()),
+            "n_items": len(items),
+            "n_seeds": len(seeds),
             "n_blocks": part.n_blocks,
             "share": 100 * float(inside.mean()),
             **part.columns("gap", "", terms, stats.gap_interval(terms.mean(axis=0)), (-1, 1)),

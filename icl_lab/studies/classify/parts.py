@@ -57,7 +57,7 @@ class Part:
     def requests(self) -> list[Request]:
         """Everything that the model reads for these items."""
         taught = [*self._lessons.demonstrations, *self._lessons.held_out] if self._lessons else []
-        return [text.request for text in (*self._blanks.prompts, *taught)]
+        return [prompt.request for prompt in self._blanks.prompts] + [lesson.request for lesson in taught]
 
     def plan(self, budget: int) -> Iterator[Step]:
         """Each block is planned alone, so that blocks which start alike still keep their whole lists."""
