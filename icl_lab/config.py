@@ -172,7 +172,7 @@ class Source:
 class Template:
     input: str  # {column} and {column[0]} are filled from the row, and only they are ciphered
     cue: str  # stands between the input and its answer
-    choices: tuple[str, ...] = ()  # each follows the cue after a space
+    choices: tuple[str, ...] = ()  # each follows the cue, after a space where the cue takes one
     separator: str = "\n\n"  # between examples
     query_input: str | None = None  # these two, if a test item is written otherwise than a demonstration
     query_cue: str | None = None

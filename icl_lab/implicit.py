@@ -28,6 +28,7 @@ from icl_lab.methods.injection import context_vector
 from icl_lab.methods.method import Fitted, Fitting
 from icl_lab.prompts.encoding import Encoder, Text
 from icl_lab.prompts.lessons import Lesson, Lessons, endings
+from icl_lab.tasks.writing import takes_space, trimmed_cue
 
 Demonstrations = Sequence[tuple[str, str]]  # (prompt up to the label, label); a space joins them
 
@@ -99,16 +100,24 @@ class ImplicitContext:
 def _lessons(model: Any, encoder: Encoder, demonstrations: Demonstrations) -> list[Lesson]:
     if not demonstrations:
         raise UserError("I2CL needs demonstrations. Give at least one (prompt, label) pair.")
-    asked = [(_request(model, encoder, prompt, [label], room=1), label) for prompt, label in demonstrations]
-    return [Lesson(request, 0, *endings(encoder, request.prompt, label.strip())) for request, label in asked]
+    lessons = []
+    for prompt, label in demonstrations:
+        request = _request(model, encoder, prompt, [label], room=1)
+        lessons.append(Lesson(request, 0, *endings(_after(prompt, encoder), request.prompt, label.strip())))
+    return lessons
+
+
+def _after(prompt: str, encoder: Encoder) -> Encoder:
+    """The encoder that writes a label as it follows this prompt, with or without a space."""
+    return encoder if takes_space(trimmed_cue(prompt)) else encoder.unspaced
 
 
 def _request(model: Any, encoder: Encoder, prompt: str, labels: Sequence[str], room: int = 0) -> Request:
     require_causal(model.name_or_path or "This", model.config)
     if not all(isinstance(text, str) and text.strip() for text in (prompt, *labels)):
         raise UserError(f"Prompts and labels must be text, and not empty. Check {(prompt, *labels)!r:.100}.")
-    ids = np.array([*encoder.bos, *encoder.encode(Text(prompt.rstrip(" "), opens=True)).ids], np.int32)
-    choices = tuple(tuple(encoder.answer(label.strip()).ids.tolist()) for label in labels)
+    ids = np.array([*encoder.bos, *encoder.encode(Text(trimmed_cue(prompt), opens=True)).ids], np.int32)
+    choices = tuple(tuple(_after(prompt, encoder).answer(label.strip()).ids.tolist()) for label in labels)
     if (needed := len(ids) + max(map(len, choices)) + room) > (most := model.config.max_position_embeddings):
         raise UserError(f"{prompt[:30]!r}... needs {needed} tokens, but the model reads {most}. Shorten it.")
     return Request(ids, choices)

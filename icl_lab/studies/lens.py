@@ -20,6 +20,7 @@ from icl_lab.prompts.seams import Seams, seams_of
 from icl_lab.runs.format import Settings
 from icl_lab.runs.work import Chunk, Row
 from icl_lab.seeds import stream
+from icl_lab.studies.fitting import foreign_in_task
 from icl_lab.studies.resources import Resources
 from icl_lab.studies.study import CLASSIFYING, ItemWork, Study, digest_of
 
@@ -83,6 +84,11 @@ class Probing(ItemWork):
 
     def __init__(self, study: Lens, cell: Cell, resources: Resources) -> None:
         super().__init__(study, cell, resources)
+        if foreign := foreign_in_task(cell, resources):
+            raise UserError(
+                f"study=lens probes English words, and this data is not English: {foreign.texts[0][:40]!r}. "
+                "Use an English data set."
+            )
         self._probes = probes = build_probes(study, cell, resources.pool(cell))
         self.require_room(max(len(probe.prompt) for probe in probes), "Lower shots.")
         if len(probes) < len(self.item_ids):

@@ -44,3 +44,10 @@ def test_a_run_of_an_earlier_version_is_neither_pooled_nor_counted_twice(tmp_pat
     assert load_results(tmp_path).run.nunique() == 8
     write_tables(tmp_path, "version=1")
     assert [row["seeds"] for row in read_rows(tmp_path, "gaps")] == ["0 1"]
+
+
+def test_the_table_files_say_when_little_was_ciphered(tmp_path):
+    for ciphered in (80, 16):
+        pair(out := tmp_path / str(ciphered), columns={"n_ciphered_tokens": [ciphered] * 100})
+        write_tables(out)
+        assert ("As little as 8% of the input" in (out / "tables/gaps.md").read_text()) == (ciphered == 16)

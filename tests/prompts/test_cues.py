@@ -3,7 +3,9 @@
 # ruff: noqa: RUF001 (Chinese punctuation)
 
 import pytest
+from transformers import AutoModelForCausalLM
 
+from icl_lab import implicit
 from tests.support import Lab
 from tests.tasks.own_files import delimited
 
@@ -59,3 +61,11 @@ def test_a_chat_keeps_the_line_break_that_ends_the_cue(model_folder, corpus, sha
     rows = [[f"text {n}", ["bad", "good"][n % 2]] for n in range(8)]
     text, choices = written(lab, lab.prompts(*own(rows), r"dataset.cue='\nAnswer:\n'", "chat=true")[0])
     assert text.endswith("assistant\nAnswer:\n") and choices == ["bad", "good"]
+
+
+@pytest.mark.parametrize(("prompt", "whole"), [("Mood:\n", "Mood:\ngood"), ("Mood: ", "Mood: good")])
+def test_a_users_own_i2cl_prompt_is_followed_alike(lab, prompt, whole):
+    model, encoder = AutoModelForCausalLM.from_pretrained(lab.model), lab.encoder()
+    (lesson,) = implicit._lessons(model, encoder, [(prompt, "good")])
+    scored = [*lesson.request.prompt, *lesson.request.choices[0]]
+    assert scored == lesson.answered.tolist() == encoder.tokenizer.encode(whole)

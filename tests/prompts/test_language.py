@@ -88,6 +88,7 @@ def test_the_advised_settings_cipher_the_data(lab, language):
     ("overrides", "message"),
     [
         (SHORT_TRIALS, "Set frequencies.language=it "),
+        (["study=lens"], "probes English words"),
         (["frequencies=wikipedia"], "Set frequencies=wordfreq frequencies.language=it"),
         (["frequencies.language=it", "cipher.words=nouns"], "only English nouns"),
     ],

@@ -1,6 +1,7 @@
-"""Two things that make a row say less than it seems to: one answer for all items, and shifting examples."""
+"""What makes a row say less than it seems to: one answer for all, shifting examples, little ciphered text."""
 
 from collections.abc import Sequence
+from math import nan
 
 from icl_lab.analysis.collect import group_by
 from icl_lab.analysis.render import number
@@ -11,6 +12,7 @@ MIXED_RATES = (
     "cipher's effect with theirs. To keep them the same, set priority_shuffle to the highest rate, or "
     "sampling=random."
 )
+LITTLE_CIPHERED = 1 / 4  # the ciphered share of the text, as a part of the rate
 ONE_ANSWER = 90  # percent of the items
 LEANS = (
     f"! marks an arm in which a run gave one answer to {ONE_ANSWER}% or more of the items, so that its "
@@ -48,5 +50,17 @@ def majority_note(rows: list[Row]) -> str:
     return f"On these items, always giving the commonest label scores {number(rows[0]['majority'])}."
 
 
+def plain_note(rows: list[Row]) -> str:
+    """For gaps whose prompts were left far plainer than their rate suggests."""
+    shares = [
+        row["ciphered_share_bijective"]
+        for row in rows
+        if row.get("ciphered_share_bijective", nan) < LITTLE_CIPHERED * 100 * row["shuffle"]
+    ]
+    if not shares:
+        return ""
+    return f"As little as {min(shares):.0f}% of the input tokens were ciphered, far less than the rate."
+
+
 def notes_under(rows: list[Row]) -> str:
-    return " ".join(filter(None, [majority_note(rows), lean_note(rows), rate_note(rows)]))
+    return " ".join(filter(None, [majority_note(rows), lean_note(rows), rate_note(rows), plain_note(rows)]))
