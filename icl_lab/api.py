@@ -19,6 +19,7 @@ from icl_lab.analysis.view import View
 from icl_lab.errors import UserError, suggest
 from icl_lab.runs.format import StoredRun, open_run
 from icl_lab.runs.selection import Selection
+from icl_lab.runs.store import UNREADABLE
 from icl_lab.user_code import forget_fingerprints
 
 __all__ = ["Ciphered", "cipher_text", "load_flips", "load_results", "load_table", "run_cell"]
@@ -119,7 +120,10 @@ def load_flips(output_dir: str | Path = "outputs", *filters: str) -> pd.DataFram
 def _rows(runs: list[StoredRun]) -> pd.DataFrame:
     frames = []
     for run in runs:
-        rows = pd.read_parquet(run.results)
+        try:
+            rows = pd.read_parquet(run.results, page_checksum_verification=True)
+        except UNREADABLE as error:
+            raise UserError(f"{run.results} is damaged. Repeat its command, which runs it again.") from error
         settings = {key: value for key, value in run.settings.items() if key not in rows}
         frames.append(rows.assign(run=run.folder.name, **settings))
     return pd.concat(frames, ignore_index=True)

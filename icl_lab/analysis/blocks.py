@@ -44,6 +44,8 @@ class BlockMean(NamedTuple):
         return Estimate(self.value, max(self.value - half, scale[0]), min(self.value + half, scale[1]))
 
     def p_value(self) -> float:
+        if not self.error:
+            return 0.0 if self.value else 1.0
         return 2 * float(stdtr(self.n_blocks - 1, -abs(self.value) / self.error))
 
     def detectable(self) -> float:

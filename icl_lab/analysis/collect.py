@@ -14,7 +14,6 @@ from icl_lab.analysis.study import Missing
 from icl_lab.errors import UserError, first_line
 from icl_lab.runs.format import PROVENANCE, REDO, RESULTS, VERSION, Settings, StoredRun, open_run, run_folders
 from icl_lab.runs.selection import Selection
-from icl_lab.runs.store import CHECKSUM, RunStore
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -129,8 +128,6 @@ def _open(folder: Path) -> StoredRun:
             raise TypeError
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{PROVENANCE} is damaged. Repeat that run with force=true.") from error
-    if CHECKSUM in run.provenance and RunStore(folder).is_damaged():
-        raise UserError(f"{RESULTS} is damaged. Repeat the command, which runs it again.")
     return run
 
 

@@ -12,6 +12,7 @@ from icl_lab.config import ONE_SHARED_SET
 from icl_lab.runs.format import Settings
 
 Scale = tuple[float, float]
+MIN_DEPARTING = 20  # answers that differ from the commonest value, for Student's t to be trusted alone
 
 
 def seed_has_luck(settings: Settings, cipher: str | None = None) -> bool:
@@ -65,7 +66,10 @@ class Luck:
         mean = BlockMean.of(values, self.dealings)
         if mean.n_blocks < MIN_BLOCKS:
             return Estimate(over_items.value)
-        return mean.interval(scale) if _has_spread(mean) else over_items
+        value, low, high = mean.interval(scale)
+        if _needs_items_too(values, mean):
+            return Estimate(value, min(low, over_items.low), max(high, over_items.high))
+        return Estimate(value, low, high)
 
     def _p_value(self, values: np.ndarray, over_items: float) -> float:
         if not self.dealings:
@@ -73,9 +77,10 @@ class Luck:
         mean = BlockMean.of(values, self.dealings)
         if mean.n_blocks < MIN_BLOCKS:
             return nan
-        return mean.p_value() if _has_spread(mean) else over_items
+        return max(mean.p_value(), over_items) if _needs_items_too(values, mean) else mean.p_value()
 
 
-def _has_spread(mean: BlockMean) -> bool:
-    """Blocks that agree exactly would give an interval of no width, so the items' own is used."""
-    return mean.error > 1e-12
+def _needs_items_too(values: np.ndarray, mean: BlockMean) -> bool:
+    """Whether Student's t would claim too much: nearly all answers are alike, or all blocks agree exactly."""
+    departing = values.size - np.unique(values, return_counts=True)[1].max()
+    return departing < MIN_DEPARTING or mean.error < 1e-12

@@ -5,7 +5,7 @@ import sys
 
 from icl_lab.config import Cell
 from icl_lab.errors import UserError
-from icl_lab.studies.classify.prompts import make_builder, sample
+from icl_lab.studies.classify.prompts import make_builder, queries, sample
 from icl_lab.studies.classify.study import Classify
 from icl_lab.studies.resources import Resources
 
@@ -18,6 +18,8 @@ def show_prompts(cell: Cell, resources: Resources) -> str:
     if not isinstance(study, Classify):
         raise UserError("show_item prints the prompts of study=classify only.")
     settings, test = study.settings(cell, resources), resources.task(cell).test
+    if cell.sampling == "blocks":  # only an item that is run has a block
+        test = tuple(queries(cell, resources))
     query = next((example for example in test if example.id == cell.show_item), None)
     if query is None:
         known = ", ".join(str(example.id) for example in test[:5])

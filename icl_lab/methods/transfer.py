@@ -11,10 +11,11 @@ from pydantic import Field
 from icl_lab.checkpoints import Checkpoint
 from icl_lab.config import UserPath
 from icl_lab.errors import UserError, require
-from icl_lab.files import fingerprint
+from icl_lab.files import fingerprint, read_json
 from icl_lab.methods.i2cl import I2CL, placement_of, weights_fingerprint
 from icl_lab.methods.method import FITTED, Fitted, Fitting
 from icl_lab.prompts.lessons import Lessons
+from icl_lab.runs.format import CURRENT_VERSION, PROVENANCE, VERSION
 
 PARTS = ("vector", "coefficients")
 
@@ -32,7 +33,8 @@ class Transfer(I2CL):
         if not usable:
             raise UserError(
                 f"{self.sources} has no run of method=i2cl cipher=none with this model and these method "
-                "keys. Run that on other tasks first, and give its output_dir as method.sources."
+                "keys, from this version and not in blocks. Run that on other tasks first, and give its "
+                "output_dir as method.sources."
             )
         return super().settings(checkpoint) | {"method.sources": _content(usable)}
 
@@ -79,10 +81,15 @@ class Transfer(I2CL):
         return [run for run in stored if run.notes["weights"] in weights]
 
     def _stored(self) -> list[Fitted]:
-        """The runs that calibrated plain I2CL as this method does."""
-        found = map(Fitted.load, sorted(self.sources.glob(f"runs/*-i2cl-*/{FITTED}")))
+        """The runs that calibrated plain I2CL as this method does, in this version of the computation."""
+        paths = sorted(self.sources.glob(f"runs/*-i2cl-*/{FITTED}"))
+        found = [Fitted.load(path) for path in paths if _version_of(path.parent) == CURRENT_VERSION]
         wanted = {"method": I2CL.name, "recipe": self.recipe, "plain": True}
         return [f for f in found if wanted.items() <= f.notes.items() and placement_of(f) == self.placement]
+
+
+def _version_of(run: Path) -> object:
+    return ((read_json(run / PROVENANCE) or {}).get("settings") or {}).get(VERSION)
 
 
 def _content(runs: list[Fitted]) -> str:

@@ -66,7 +66,10 @@ def _refusal(cell: Cell, foreign: Foreign, unit: str | None) -> UserError:
         )
     also = f" cipher.unit={unit}" if unit else ""
     if foreign.language is None:
-        return UserError(f"{found}, but the frequencies are. Set {OWN_FREQUENCIES}{also}.")
+        return UserError(
+            f"The data of {cell.dataset.name} is not English, or has too few words that the English "
+            f"frequencies know (it has {foreign.texts[0][:40]!r}). Set {OWN_FREQUENCIES}{also}."
+        )
     fix = f"frequencies.language={foreign.language}{also}"
     if not isinstance(cell.frequencies.build(), Wordfreq):
         fix = f"frequencies=wordfreq {fix}"

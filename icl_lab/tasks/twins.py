@@ -15,12 +15,13 @@ if TYPE_CHECKING:
 _UNREAD = regex.compile(
     r"""
     [\p{Terminal_Punctuation}\p{Quotation_Mark}\p{Pd}`¿¡](?!\d)  # but -1 is not 1, nor 1.5 the same as 15
-    | [\p{P}~\s]+\Z                                             # brackets count, except at the very end
+    | [*_~\s]+\Z                                                # marks of emphasis at the end
     | (?<!\d)\s | \s(?!\d)                                      # a space counts only between two numbers
     | \p{Cf}                                                    # invisible marks
     """,
     regex.VERBOSE,
 )
+_FINAL_MARKS = regex.compile(r"(?<=\w) ?\p{Terminal_Punctuation}+\Z")
 
 
 class Question(NamedTuple):
@@ -34,10 +35,14 @@ def normalized(text: str) -> str:
 
     A text with no letter or digit, such as a row of brackets, keeps its punctuation.
     """
-    folded = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    folded = _folded(text)
     if any(character.isalnum() for character in folded):
         return _UNREAD.sub("", folded)
     return folded.replace(" ", "")
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 class Twins:
@@ -66,14 +71,18 @@ class Twins:
 
 
 def without_repeats(examples: Sequence["Example"]) -> tuple["Example", ...]:
-    """The first of every group of examples that ask the same and have the same right answer."""
+    """The first of every group of examples that ask the same and have the same right answer.
+
+    This is stricter than `Twins`, since it removes items: of all punctuation, only final marks may differ.
+    """
     first: dict[object, Example] = {}
     for example in examples:
-        content = question_of(example) or (
-            example.normalized(),
-            frozenset(example.choices),
-            example.choices[example.label],
-        )
+        texts = [_FINAL_MARKS.sub("", _folded(example.text[start:end])) for start, end in example.spans]
+        question = question_of(example)
+        if question:  # its options may stand in any order
+            content = (tuple(sorted(texts)), question.text, question.answer)
+        else:
+            content = (tuple(texts), tuple(sorted(example.choices)), example.choices[example.label])
         first.setdefault(content, example)
     return tuple(first.values())
 

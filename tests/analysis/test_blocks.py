@@ -116,3 +116,10 @@ def test_the_advised_blocks_find_the_gap_as_often_as_asked(n_seeds):
         difference("gap", "", values, Luck(False, (blocks,)))["p_value"] < 0.05 for values, blocks in trials
     ]
     assert np.mean(found) == pytest.approx(0.8, abs=0.07)
+
+
+def test_a_few_differing_answers_earn_no_more_than_the_exact_test_gives():
+    values, blocks = np.zeros((1, 500), int), np.arange(500)[None] % 20
+    values[0, :4] = 1
+    row = difference("gap", "", values, Luck(False, (blocks,)))
+    assert row["p_value"] == pytest.approx(0.125) and row["ci_low"] < 0

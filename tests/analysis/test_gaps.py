@@ -215,7 +215,7 @@ def test_no_finished_runs(tmp_path):
     (folder / "results.parquet").write_bytes(b"")
     with pytest.raises(UserError, match=folder.name):
         write_tables(tmp_path)
-    assert not list((tmp_path / "tables").iterdir())
+    assert (tmp_path / "tables/gaps.csv").exists()
 
 
 def test_holm_family_leaves_out_identical_arms_at_rate_zero(tmp_path):

@@ -35,7 +35,7 @@ def test_means_deviations_average_and_costs(tmp_path):
         ["90.0 ± 0.0 [57.1, 100.0]", "70.0 ± 14.1 [too wide]", "80.0", "3,000", "8", "200.0", "4.0"]
     ]
     assert line(tmp_path, "zero-shot")[0][:3] == ["50.0 [23.8, 76.2]"] * 2 + ["50.0"]
-    assert line(tmp_path, "lora")[0][:3] == ["", "40.0 [16.9, 68.8]", ""]  # no average over fewer data sets
+    assert line(tmp_path, "lora")[0][:3] == ["", "40.0 [one seed]", ""]  # no average over fewer data sets
     assert (
         "Methods: small, cipher=none" in printed and r"$\pm$" in (tmp_path / "tables/methods.tex").read_text()
     )

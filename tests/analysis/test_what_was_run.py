@@ -41,6 +41,7 @@ def test_a_run_of_an_earlier_version_is_neither_pooled_nor_counted_twice(tmp_pat
         pair(tmp_path, {"seed": seed, "version": 2}, older={"version": 1})
     assert "an earlier version computed it" in " ".join(write_tables(tmp_path).split())
     assert {row["version"]: row["seeds"] for row in read_rows(tmp_path, "gaps")} == {1: "0", 2: "1 2"}
+    assert [row["holm_family"] for row in read_rows(tmp_path, "gaps")] == [1, 1]
     assert load_results(tmp_path).run.nunique() == 8
     write_tables(tmp_path, "version=1")
     assert [row["seeds"] for row in read_rows(tmp_path, "gaps")] == ["0 1"]

@@ -1,5 +1,6 @@
 """What names a run of i2cl_transfer."""
 
+import json
 import shutil
 
 import pytest
@@ -34,3 +35,13 @@ def test_a_later_run_of_the_same_task_does_not_repeat_it(lab):
     for method, dataset in [("i2cl", "strings"), ("i2cl_transfer", "demo"), ("i2cl", "demo")]:
         assert lab.run(*QUICK, f"method={method}", f"dataset={dataset}") == 0
     assert lab.run(*QUICK, "method=i2cl_transfer") == 0 and len(lab.folders()) == 3
+
+
+def test_the_fits_of_an_earlier_version_are_no_sources(lab):
+    assert lab.run(*QUICK, "method=i2cl", "dataset=strings") == 0
+    path = lab.folders()[0] / "provenance.json"
+    provenance = json.loads(path.read_text())
+    del provenance["settings"]["version"]
+    path.write_text(json.dumps(provenance))
+    with pytest.raises(UserError, match="from this version"):
+        lab.run(*QUICK, "method=i2cl_transfer")

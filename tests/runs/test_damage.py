@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from icl_lab.api import load_results
+from icl_lab.errors import UserError
 from icl_lab.runs.status import survey
 from tests.support import ROOT
 
@@ -37,8 +38,11 @@ def test_a_run_without_a_checksum_is_done_only_while_its_rows_are_the_same(tmp_p
     assert "failed" in stages
 
 
-def test_a_damaged_run_is_left_out_of_the_results(lab):
-    assert lab.run("model=overlap", "limit=2", "seed=0,1") == 0
-    next(flips(lab.folders()[0], slice(-20, None)))
-    with pytest.warns(UserWarning, match="results.parquet is damaged"):
-        assert set(load_results(lab.out).seed) == {1}
+def test_damaged_rows_are_never_loaded(lab):
+    assert lab.run("model=overlap", "limit=2") == 0
+    path = lab.folders()[0] / "results.parquet"
+    column, content = pq.read_metadata(path).row_group(0).column(0), bytearray(path.read_bytes())
+    content[column.dictionary_page_offset + column.total_compressed_size - 1] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(UserError, match="is damaged"):
+        load_results(lab.out)

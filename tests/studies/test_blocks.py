@@ -60,6 +60,7 @@ def test_each_block_is_answered_from_its_own_fit_whatever_the_batches(lab, tmp_p
     [
         ("cipher.key=per_block", "needs sampling=blocks"),
         ("sampling=blocks method=lora cipher.key=per_item", "cipher.key=per_block"),
+        ("sampling=blocks limit=1 show_item=0", "There is no test item 0"),
         ("sampling=blocks block_items=0", "block_items=0 is not allowed"),
     ],
 )

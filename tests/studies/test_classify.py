@@ -96,7 +96,7 @@ def test_the_hash_covers_what_changes_the_numbers(lab, model_folder):
         "cipher=rekeyed",
         "cipher.bands=1",
         "cipher.unit=word",
-        "cipher.key=per_item",
+        "cipher.key=per_seed",
         "cipher.words=nouns",
         "labels=random",
         "model.dtype=bfloat16",

@@ -31,7 +31,7 @@ OTHER = {
     **{"method.read_at": "label", "method.modules": "mlp", "method.layers": "late", "method.formula": "add"},
     **{"method.positions": "last", "method.demonstrations": "no_template", "method.sources": "/nowhere"},
     **{"shots_per_class": 1, "data_dir": "/nowhere", "model.revision": "v2", "model.dtype": "bfloat16"},
-    **{"model.max_length": 1000, "cipher.unit": "word", "cipher.bands": 2, "cipher.key": "per_item"},
+    **{"model.max_length": 1000, "cipher.unit": "word", "cipher.bands": 2, "cipher.key": "per_seed"},
     **{"cipher.words": "nouns", "frequencies.path": "README.md", "frequencies.language": "de"},
     **{"frequencies.source.path": "tests/installed/project", "frequencies.source.name": "default"},
     **{"frequencies.source.revision": "v2", "frequencies.split": "test", "frequencies.column": "label"},

@@ -115,7 +115,7 @@ def test_demonstrations_per_class():
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("sampling=priority", "sampling=balanced or fixed"),
+        ("sampling=priority", "sampling=balanced, fixed or blocks"),
         ("shots=0", "zero-shot is"),
         ("labels=abstract", "labels=unrelated"),
         ("cipher.key=per_item", "per_seed"),

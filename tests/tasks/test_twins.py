@@ -10,7 +10,7 @@ from icl_lab.tasks.twins import normalized
     [
         ("It was fine.", "it was  fine"),
         ("It was fine!!!", "It was fine ..."),
-        ("“It was fine”", "It was fine :)"),
+        ("“It was fine”", "It was fine*"),
         ("Well, it's well-made", "Well it\u2019s well made?"),
         ("这本书很好。", "这本书很好\uff01"),
         ("यह अच्छी है।", "यह अच्छी है\u200e"),
@@ -27,6 +27,7 @@ def test_twins_differ_only_in_what_a_reader_passes_over(one, other):
         ("-1 < 2", "1 < 2"),
         ("1 12", "11 2"),
         ("([])", "([)]"),
+        ("Balanced? ( [ ] )", "Balanced? ( [ ) ]"),
         ("(a or b) and c", "a or (b and c)"),
         ("fine 😀", "fine 😡"),
     ],
@@ -64,3 +65,17 @@ def test_repeated_test_rows_are_one_item(lab, tmp_path):
     words = own_files(folder, pool, ROWS * 4 + [(f"{text.upper()}.", y) for text, y in ROWS])
     assert lab.run(*words) == 0
     assert [row["prompt_ids"] for row in lab.rows()] == [prompt.request.prompt.tolist() for prompt in once]
+
+
+def test_items_that_differ_in_their_marks_are_all_kept(lab, tmp_path):
+    test = [(f"Is this the letter: {marks}", 1) for marks in (".-", "-.", "..-", "( )", "[ ]")]
+    assert len(lab.prompts(*own_files(tmp_path, ROWS, [*test, ("No", 0)]))) == 6
+
+
+def test_a_repeat_does_not_redraw_the_other_items(lab, tmp_path):
+    chosen = []
+    for name, last in (("distinct", ("the bed was soft", 1)), ("repeated", ROWS[1])):
+        (folder := tmp_path / name).mkdir()
+        words = own_files(folder, ROWS, [*ROWS, last])
+        chosen.append({prompt.item_id for prompt in lab.prompts(*words, "limit=4")})
+    assert chosen[0] - {8} <= chosen[1] and len(chosen[1]) == 4

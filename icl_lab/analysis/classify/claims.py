@@ -14,7 +14,7 @@ ONE_SEED, FEW_BLOCKS, TOO_WIDE, UNKNOWN = "[one seed]", "[few blocks]", "[too wi
 REASONS = {
     ONE_SEED: (
         "all items share one key or one set of demonstrations, and one seed cannot tell how lucky that was.",
-        "Add seed=0,1,2,3,4 to the sweep, or use sampling=blocks.",
+        "Add seed=0,1,2,3,4 to the sweep, or use sampling=blocks cipher.key=per_block.",
     ),
     FEW_BLOCKS: (
         f"an interval needs {MIN_BLOCKS} blocks or more.",

@@ -20,12 +20,12 @@ from icl_lab.analysis.classify.items import (
     shots_used,
 )
 from icl_lab.analysis.classify.published import published
-from icl_lab.analysis.collect import RunSet, frozen, paired_seeds, read_arms, run_sets
+from icl_lab.analysis.collect import RunSet, frozen, group_by, paired_seeds, read_arms, run_sets
 from icl_lab.analysis.luck import Luck, seed_has_luck
 from icl_lab.analysis.naming import dataset_order, describe, model_order, name_sets, natural, with_settings
 from icl_lab.analysis.stats import spread
 from icl_lab.analysis.study import Missing, Row
-from icl_lab.runs.format import Settings, StoredRun
+from icl_lab.runs.format import VERSION, Settings, StoredRun
 
 TREATED = "bijective"
 REQUIRED = {"cipher": str, "shuffle": (int, float), "shots": int}
@@ -170,8 +170,7 @@ def compare(runs: list[StoredRun]) -> Results:
         expected = set() if nearby == {"none"} else nearby - {TREATED} or {"nonbijective"}
         _add_set(results, run_set, place, expected)
     # A row in which nothing was ciphered, and so no answer differs, tests nothing.
-    gaps = [row for _, row in results.gaps]
-    paired.adjust(
-        gaps, [row for row in gaps if row["shuffle"] or row["only_bijective"] or row["only_baseline"]]
-    )
+    for gaps in group_by((row for _, row in results.gaps), lambda row: row.get(VERSION)).values():
+        tests = [row for row in gaps if row["shuffle"] or row["only_bijective"] or row["only_baseline"]]
+        paired.adjust(gaps, tests)
     return results

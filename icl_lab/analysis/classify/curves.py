@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import ceil, floor, inf, isnan
+from math import ceil, floor, inf, isnan, nan
 
 import numpy as np
 
 from icl_lab.analysis import stats
 from icl_lab.analysis.classify import cautions, claims, layouts
 from icl_lab.analysis.classify.compare import Results
-from icl_lab.analysis.classify.items import luck_of, same_items
+from icl_lab.analysis.classify.items import Items, luck_of, same_items
 from icl_lab.analysis.collect import frozen, group_by, without
 from icl_lab.analysis.luck import seed_has_luck
 from icl_lab.analysis.naming import describe, qualified, with_settings
@@ -47,9 +47,11 @@ def find_curves(results: Results) -> list[Curve]:
     for same in group_by(
         taught, lambda gap: (frozen(without(gap[0], ["shots"])), gap[1]["baseline"])
     ).values():
-        same.sort(key=lambda gap: gap[1]["shots"])
-        if len({gap["shots_used"] for _, gap in same}) > 1 and (row := _slope_row(results, same)):
-            curves.append(Curve([gap for _, gap in same], [plain.get(frozen(s)) for s, _ in same], row))
+        # Past the context, overflow=drop gives every further number of shots the same prompts.
+        rising = sorted(same, key=lambda gap: gap[1]["shots"])
+        points = [first for first, *_ in group_by(rising, lambda gap: gap[1]["shots_used"]).values()]
+        if len(points) > 1 and (row := _slope_row(results, points)):
+            curves.append(Curve([gap for _, gap in points], [plain.get(frozen(s)) for s, _ in points], row))
     return curves
 
 
@@ -73,11 +75,18 @@ def _slope_row(results: Results, points: list[tuple[Settings, Row]]) -> Row | No
     luck = luck_of(seed_has_luck(settings), *(treated for treated, _ in arms))
     row = place | luck.columns("slope", "", slopes, stats.mean_interval(slopes.mean(axis=0)), (-inf, inf))
     row |= {
-        "overlap_slope": float(weights @ [gap["overlap_gap"] for gap in gaps]),
+        "overlap_slope": float(weights @ [_overlap_gap(*pair) for pair in arms]),
         "points": ", ".join(map(claims.shots_used, gaps)),
         **{"n_items": first["n_items"], "n_seeds": len(seeds), "n_blocks": luck.n_blocks},
     }
     return with_settings(row, without(settings, ["shots"]))
+
+
+def _overlap_gap(treated: list[Items], baseline: list[Items]) -> float:
+    right = [
+        [nan if run.control is None else run.control.mean() for run in arm] for arm in (treated, baseline)
+    ]
+    return 100 * float(np.mean(np.subtract(*right)))
 
 
 def curve_sheet(curves: list[Curve]) -> Sheet:

@@ -12,7 +12,7 @@ from icl_lab.prompts.sampling import evenly
 from icl_lab.studies.fitting import require_fit_to_task
 from icl_lab.studies.resources import Resources
 from icl_lab.tasks.examples import Example
-from icl_lab.tasks.sources import subsample, subsample_order
+from icl_lab.tasks.sources import subsample_order
 
 
 def make_builder(cell: Cell, resources: Resources) -> PromptBuilder:
@@ -22,12 +22,13 @@ def make_builder(cell: Cell, resources: Resources) -> PromptBuilder:
 
 
 def queries(cell: Cell, resources: Resources) -> list[Example]:
-    test = resources.task(cell).items
-    if not (cell.balanced_test and cell.limit):
-        return [test[row] for row in subsample(len(test), cell.limit)]
-    order = subsample_order(len(test))
-    chosen = order[evenly(np.array([test[row].label for row in order]), cell.limit)]
-    return [test[row] for row in sorted(chosen)]
+    """The cell's test items, in the order of their rows."""
+    task = resources.task(cell)
+    distinct = {item.id for item in task.items}
+    drawn = [task.test[row] for row in subsample_order(len(task.test)) if task.test[row].id in distinct]
+    if cell.balanced_test and cell.limit:
+        drawn = [drawn[at] for at in evenly(np.array([item.label for item in drawn]), cell.limit)]
+    return sorted(drawn[: cell.limit], key=lambda item: item.id)
 
 
 def build_prompts(cell: Cell, resources: Resources | None = None) -> list[Prompt]:
