@@ -14,7 +14,7 @@ from icl_lab.files import locked
 from icl_lab.methods.in_context import InContext
 from icl_lab.runs.store import RunStore
 from icl_lab.studies import resources
-from tests.support import two_ranks, wait_until
+from tests.support import assert_same_rows, two_ranks, wait_until
 from tests.troubles import TROUBLED, scored
 
 
@@ -49,6 +49,24 @@ def test_a_killed_job_is_reported_and_resumes_on_two_ranks(lab, trouble, unbroke
     assert code == 0, output
     assert lab.results() == unbroken
     assert len(scored(trouble)) == 12 and {rank for rank, _ in scored(trouble)} == {0, 1}
+
+
+def test_blocks_resume_with_the_same_rows(lab, trouble, tmp_path):
+    blocks, reference = ("sampling=blocks", "block_items=3"), lab.at(tmp_path / "unbroken")
+    interrupt(lab, trouble, *blocks)
+    assert lab.run(TROUBLED, *blocks) == reference.run(*blocks) == 0
+    assert lab.results() == reference.results() and len(scored(trouble)) == 12
+
+
+@pytest.mark.slow
+def test_blocks_that_are_fitted_give_the_same_rows_on_two_ranks(lab, tmp_path):
+    words, reference = (
+        ("sampling=blocks", "block_items=4", "method=i2cl", "method.epochs=1"),
+        lab.at(tmp_path / "one"),
+    )
+    code, output = lab.launch(*words, through=two_ranks())
+    assert code == reference.run(*words) == 0, output
+    assert_same_rows(lab.results(), reference.results())
 
 
 @pytest.mark.slow

@@ -90,6 +90,12 @@ def test_echoed_scores_are_the_models(lab, server, kind):
     assert lab.rows()[0]["model"] == "big"
 
 
+def test_blocks_are_scored_there(lab, server):
+    assert lab.run(*server.words, "sampling=blocks", "block_items=2") == 0
+    assert_scored_by(lab.rows(), server.model)
+    assert {row["block"] for row in lab.rows()} == {0, 1}
+
+
 def test_a_free_answer_is_generated_there(lab, server, tmp_path):
     local = lab.at(tmp_path / "local")
     assert lab.run(*server.words, "dataset=arithmetic") == local.run("limit=4", "dataset=arithmetic") == 0

@@ -29,7 +29,7 @@ def test_an_array_ends_in_the_tables_of_a_local_run(lab, tmp_path, monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "999")  # as inside an allocation
     monkeypatch.setenv("SLURM_NTASKS", "7")
     lab = lab.at(tmp_path / "with space")
-    sweep = ("cipher=bijective,nonbijective", "shuffle=0.3,0.6")
+    sweep = ("cipher=bijective,nonbijective", "shuffle=0.3,0.6", "sampling=blocks", "block_items=4")
     habits = listening(heard := tmp_path / "heard"), "+hydra.job.env_set.MINE=r${shuffle}"
     code, output = lab.launch(*SLURM, *sweep, *habits)
     assert code == 0, output

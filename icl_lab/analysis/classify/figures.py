@@ -39,7 +39,7 @@ def _chance(rows: list[Row]) -> set[float]:
 def _cipher_looks(ciphers: set[str]) -> dict[str, Look]:
     return looks(["bijective", *BASELINES, *sorted(ciphers)]) | {
         PAPER: Look("#000000", "x"),
-        COUNTER: Look("#888888", "+"),
+        COUNTER: Look("#888888", "d"),
     }
 
 
