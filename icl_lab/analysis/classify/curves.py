@@ -83,10 +83,10 @@ def _slope_row(results: Results, points: list[tuple[Settings, Row]]) -> Row | No
 
 
 def _overlap_gap(treated: list[Items], baseline: list[Items]) -> float:
-    right = [
-        [nan if run.control is None else run.control.mean() for run in arm] for arm in (treated, baseline)
-    ]
-    return 100 * float(np.mean(np.subtract(*right)))
+    def accuracy(arm: list[Items]) -> float:
+        return 100 * float(np.mean([nan if run.control is None else run.control.mean() for run in arm]))
+
+    return accuracy(treated) - accuracy(baseline)
 
 
 def curve_sheet(curves: list[Curve]) -> Sheet:
