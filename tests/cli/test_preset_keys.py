@@ -58,7 +58,9 @@ def stand_ins(model_folder, tmp_path_factory):
         forms = [Form(text) for each in config.templates.values() for text in (each.input, *each.choices)]
         fields = {field for form in forms for _, field in form.parts if field}
         rows = []
-        for number, row in enumerate(demo_rows("train" if name == config.train_split else "test")):
+        for number, row in enumerate(
+            2 * demo_rows("train") if name == config.train_split else demo_rows("test")
+        ):
             made = {field: f"{row['text']} {field[-1]}" for field in fields if "[" not in field}
             made |= {field.partition("[")[0]: list("abcd") for field in fields if "[" in field}
             made |= {config.blank_column: f"{row['text']} _ left."} if config.blank_column else {}

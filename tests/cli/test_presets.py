@@ -11,7 +11,8 @@ GENERATED = [
 # Fewer values of an axis that another preset sweeps in full, and sizes that only some studies have.
 SMALLER = {
     "paper_rates": ["dataset=sst2"],
-    "controls": ["dataset=winogrande"],
+    "controls": ["dataset=winogrande", "model.tokenizer=null"],
+    "curves": ["dataset=sst2"],
     "decipher": [*SHORT_TRIALS, "dataset=amazon", "shuffle=0.5"],
     "first_finding": [*SHORT_TRIALS, "seed=0,1"],
     "methods": ["dataset=sst2"],
