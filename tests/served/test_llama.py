@@ -61,7 +61,8 @@ def anonymous(lab):
     "sweep",
     [
         "cipher=bijective,nonbijective shuffle=0.1,0.3,0.6 shots=20 limit=12",
-        "scoring=generate chat=true limit=6",
+        # llama.cpp refuses to return text that is not UTF-8, which the random model writes under other keys.
+        "scoring=generate chat=true limit=6 cipher.key=per_seed",
         "calibration=contextual limit=3",
         "study=decipher study.context_tokens=100 study.query_tokens=24 limit=2",
     ],

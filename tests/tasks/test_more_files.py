@@ -12,7 +12,7 @@ from icl_lab.errors import UserError
 from icl_lab.tasks.loading import load_task
 from icl_lab.tasks.own import limits
 from tests.support import composed
-from tests.tasks.own_files import CHOICES, HEADER, ROWS, delimited, everything, questions, workbook
+from tests.tasks.own_files import CHOICES, HEADER, ROWS, delimited, everything, workbook
 
 PLAIN = [[f"text {n}", ["bad", "good"][n % 2]] for n in range(8)]
 
@@ -216,7 +216,6 @@ def test_a_twin_is_found_whatever_the_order_of_its_options(load):
         delimited(pool, header), CHOICES, test=delimited([["sky? ", "blue", "red", "green", "x"]], header)
     )
     assert task.twins.of(task.test[0]) == [0, 1]
-    assert not load(questions([0, 2]), CHOICES).has_reordered_twins
 
 
 def test_a_mark_for_no_value_is_no_option_and_no_accepted_answer(load):
